@@ -1,0 +1,38 @@
+#include "base/system.h"
+
+#include "base/error.h"
+
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+double em_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+uint64_t em_fresh_seed(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return ((uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec) ^ ((uint64_t)getpid() << 40);
+}
+
+const char *emtri_version(void) {
+    return EMTRI_VERSION;
+}
+
+void emtri_free(void *memory) {
+    free(memory);
+}
+
+emtri_status emtri_demo_model_path(char **path, emtri_error *error) {
+    char *program = realpath("/proc/self/exe", NULL);
+    if (!program)
+        return EM_FAIL(error, EMTRI_ERROR_FILE, "cannot find the program's own folder, which holds the demo model");
+    int written = asprintf(path, "%s/%s", dirname(program), EMTRI_DEMO_FILE);
+    free(program);
+    return written < 0 ? EM_OUT_OF_MEMORY(error) : EMTRI_OK;
+}

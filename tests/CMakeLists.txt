@@ -1,0 +1,20 @@
+# Each tests/FOLDER/NAME_test.c is a cmocka program; those in conformance/ read the reference data and skip without it.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+if(NOT TEXT_FOUND)
+    message(FATAL_ERROR "The tests need PCRE2, utf8proc and jansson. `make test` installs them.")
+endif()
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
+target_compile_definitions(test_support PUBLIC EMTRI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC libemtri PkgConfig::CMOCKA PkgConfig::TEXT)
+
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
+foreach(source ${test_sources})
+    string(REGEX REPLACE "(.*)/(.*)_test.c" "\\1_\\2" name ${source})
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE test_support)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
