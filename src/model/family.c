@@ -1,0 +1,52 @@
+// Recognises a chat template by the fixed strings that it writes, without running it.
+#include "model/family.h"
+
+#include "base/scan.h"
+
+// Of the released templates, by hash_lines.
+#define M3_TEMPLATE_HASH 0xB4A5D52C002A205FU
+#define M31_TEMPLATE_HASH 0xE571227988B73EC9U
+
+static bool contains(em_string source, const char *part) {
+    return memmem(source.data, source.length, part, strlen(part)) != NULL;
+}
+
+static em_string trim_end(em_string text) {
+    while (text.length > 0 && em_is_blank(text.data[text.length - 1]))
+        text.length--;
+    return text;
+}
+
+// FNV-1a.
+static uint64_t hash_byte(uint64_t hash, char byte) {
+    return (hash ^ (uint8_t)byte) * 0x100000001B3U;
+}
+
+// Leaves out what editors change unasked: a byte order mark, and white space at the ends of lines and of the file.
+static uint64_t hash_lines(em_string source) {
+    uint64_t hash = 0xCBF29CE484222325U;
+    em_string rest = trim_end(em_without_bom(source));
+    while (rest.length > 0) {
+        const char *newline = memchr(rest.data, '\n', rest.length);
+        const size_t line_bytes = newline ? (size_t)(newline - rest.data) + 1 : rest.length;
+        const em_string line = trim_end((em_string){rest.data, line_bytes});
+        for (size_t i = 0; i < line.length; i++)
+            hash = hash_byte(hash, line.data[i]);
+        hash = hash_byte(hash, '\n');
+        rest = em_string_after(rest, line_bytes);
+    }
+    return hash;
+}
+
+em_template_identity em_identify_template(em_string source) {
+    // M2's template has the same turn markers, but neither of these.
+    if (!source.data || !contains(source, "]<]minimax[>[") || !contains(source, "<mm:think>"))
+        return (em_template_identity){EM_FAMILY_UNKNOWN, false};
+    if (contains(source, "<model_id>") || contains(source, "Your model version is MiniMax-M3.1"))
+        return (em_template_identity){EM_FAMILY_M31, hash_lines(source) == M31_TEMPLATE_HASH};
+    return (em_template_identity){EM_FAMILY_M3, hash_lines(source) == M3_TEMPLATE_HASH};
+}
+
+const char *em_family_name(em_family family) {
+    return family == EM_FAMILY_M31 ? "MiniMax-M3.1-Flash" : "MiniMax-M3";
+}
