@@ -1,0 +1,28 @@
+// JSON as Python reads and writes it, since the model learned its prompts from Python.
+#pragma once
+
+#include "base/buffer.h"
+
+#include <jansson.h>
+
+enum { EM_JSON_MAX_DEPTH = 256 };
+
+// Beyond jansson, this skips a byte order mark, reads a lone surrogate as U+FFFD and keeps integers of any size.
+// `what` names the text in an error. The caller owns `*value`.
+emtri_status em_json_parse(json_t **value, em_string text, const char *what, emtri_error *error);
+
+// jansson takes a long integer for a string, so use these two in place of its own tests. Each gives a NULL `data`
+// if `value` is NULL or of another kind.
+em_string em_json_string(const json_t *value);
+em_string em_json_long_integer(const json_t *value);
+
+// NULL if `object` is no object, or the member is absent or null.
+json_t *em_json_member(const json_t *object, const char *key);
+
+// As json.dumps(value, ensure_ascii=False).
+void em_json_write(em_buffer *out, json_t *value);
+
+// The key that an iterator of jansson stands at.
+static inline em_string em_json_key(void *iterator) {
+    return (em_string){json_object_iter_key(iterator), json_object_iter_key_len(iterator)};
+}

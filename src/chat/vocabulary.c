@@ -1,0 +1,91 @@
+#include "chat/vocabulary.h"
+
+#include "base/scan.h"
+#include "model/family.h"
+#include "model/metadata.h"
+#include "text/encoder.h"
+#include "text/unicode.h"
+
+#include <stdlib.h>
+
+enum { MAX_QUOTED_BYTES = 80 };
+
+// The start of the first line that is not blank, in whole characters.
+static em_string first_line(em_string source) {
+    em_string line = em_without_bom(source);
+    while (line.length > 0 && em_is_blank(line.data[0]))
+        line = em_string_after(line, 1);
+    size_t end = 0;
+    while (end < EM_MIN(line.length, MAX_QUOTED_BYTES) && line.data[end] != '\n' && line.data[end] != '\r')
+        end++;
+    return (em_string){line.data, em_utf8_valid_bytes((em_string){line.data, end})};
+}
+
+// Templates are recognised and never run, so the user is told when theirs is not what will be rendered.
+static em_family choose_format(const em_gguf *gguf, const emtri_file_options *options) {
+    const em_string source =
+        options->chat_template ? em_string_of(options->chat_template) : em_gguf_string(gguf, "tokenizer.chat_template");
+    if (source.length == 0 && !options->chat_template)
+        return EM_FAMILY_M3;
+    const char *origin = options->chat_template ? "given for" : "in";
+    const em_template_identity identity = em_identify_template(source);
+    if (identity.family == EM_FAMILY_UNKNOWN)
+        em_warn(&options->observer, "the chat template %s %s is unknown (it begins \"%.*s\"); using %s's format",
+                origin, gguf->file.path, EM_SHOW(first_line(source)), em_family_name(identity.family));
+    else if (!identity.released)
+        em_warn(&options->observer,
+                "the chat template %s %s is an edited form of %s's; using the released format, so the edits are not "
+                "applied",
+                origin, gguf->file.path, em_family_name(identity.family));
+    return identity.family;
+}
+
+static emtri_status read_vocabulary(emtri_vocabulary **vocabulary, const em_gguf *gguf,
+                                    const emtri_file_options *options, emtri_error *error) {
+    emtri_vocabulary *made = calloc(1, sizeof *made);
+    if (!made)
+        return EM_OUT_OF_MEMORY(error);
+    const emtri_status status = em_tokenizer_read(&made->tokenizer, gguf, error);
+    if (status != EMTRI_OK) {
+        emtri_vocabulary_close(made);
+        return status;
+    }
+    made->is_m31 = choose_format(gguf, options) == EM_FAMILY_M31;
+    *vocabulary = made;
+    return EMTRI_OK;
+}
+
+emtri_status emtri_vocabulary_open(emtri_vocabulary **vocabulary, const char *path, const emtri_file_options *options,
+                                   emtri_error *error) {
+    *vocabulary = NULL;
+    const emtri_file_options chosen = options ? *options : (emtri_file_options){0};
+    em_gguf gguf;
+    EM_TRY(em_metadata_open(&gguf, path, &chosen, error));
+    const emtri_status status = read_vocabulary(vocabulary, &gguf, &chosen, error);
+    em_gguf_close(&gguf);
+    return status;
+}
+
+void emtri_vocabulary_close(emtri_vocabulary *vocabulary) {
+    if (!vocabulary)
+        return;
+    em_tokenizer_free(&vocabulary->tokenizer);
+    free(vocabulary);
+}
+
+emtri_status emtri_tokenize(const emtri_vocabulary *vocabulary, const char *text, size_t length, bool plain,
+                            int32_t **tokens, int *count, emtri_error *error) {
+    const em_string source = {text, length};
+    em_encoder encoder = {.tokenizer = &vocabulary->tokenizer, .error = error, .status = em_utf8_check(source, error)};
+    if (plain)
+        em_encode_plain(&encoder, source);
+    else
+        em_encode_marked(&encoder, source);
+    return em_encoder_finish(&encoder, tokens, count);
+}
+
+const char *emtri_token_bytes(const emtri_vocabulary *vocabulary, int32_t token, size_t *length) {
+    const em_string bytes = em_token_text(&vocabulary->tokenizer.table, token);
+    *length = bytes.length;
+    return bytes.data;
+}
