@@ -114,11 +114,17 @@ static emtri_status append_stretch(em_buffer *out, em_string stretch, code_point
     return EMTRI_OK;
 }
 
-// ASCII joins nothing before it, so only each stretch of other characters needs work, with the byte that precedes it.
+// Neither ASCII nor U+11A7 joins what comes before it, though utf8proc 2.8 would lose the latter in a Hangul syllable.
+static bool ends_stretch(em_string rest) {
+    return is_ascii(rest.data[0]) || em_string_has_prefix(rest, em_string_of("\u11A7"));
+}
+
+// ASCII stays as it is, so only each stretch of other characters needs work, with the byte that precedes it.
 static emtri_status append_stretches(em_buffer *out, em_string text, code_points *points, emtri_error *error) {
     for (size_t end = skip_ascii(text, 0); end < text.length; end = skip_ascii(text, 0)) {
         const size_t start = end > 0 ? end - 1 : 0;
-        while (end < text.length && !is_ascii(text.data[end]))
+        end++;
+        while (end < text.length && !ends_stretch(em_string_after(text, end)))
             end++;
         em_buffer_append(out, (em_string){text.data, start});
         EM_TRY(append_stretch(out, (em_string){text.data + start, end - start}, points, error));

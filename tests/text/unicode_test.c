@@ -43,6 +43,15 @@ static void every_character_normalises_alike(void **state) {
     em_buffer_free(&text);
 }
 
+static void a_vowel_after_a_hangul_syllable_is_kept(void **state) {
+    (void)state;
+    emtri_error error;
+    em_buffer got = {0};
+    assert_ok(em_append_nfc(&got, em_string_of("\u1100\u1161\u11A7\u11A7"), &error));
+    assert_string_equal(got.data, "\uAC00\u11A7\u11A7");
+    em_buffer_free(&got);
+}
+
 static void a_long_run_of_marks_is_ordered(void **state) {
     (void)state;
     enum { REPEATS = 100000 };
@@ -65,6 +74,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_texts_normalise_alike),
         cmocka_unit_test(every_character_normalises_alike),
+        cmocka_unit_test(a_vowel_after_a_hangul_syllable_is_kept),
         cmocka_unit_test(a_long_run_of_marks_is_ordered),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
