@@ -1,5 +1,5 @@
 // Reads the body of an OpenAI chat-completions request into a conversation. Unknown members are ignored and null
-// counts as absent, but nothing that was meant for the model is dropped in silence.
+// counts as absent, but an unknown role or kind of content is refused, since the model would never see it.
 #include "chat/conversation.h"
 #include "chat/markers.h"
 

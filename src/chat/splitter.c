@@ -7,20 +7,19 @@
 #include <utf8proc.h>
 
 typedef struct {
-    em_split_state from;
+    em_split_state from, to;
     const char *marker;
-    em_split_state to;
 } transition;
 
 // A marker that leads to text is part of that text. The others are dropped.
 static const transition transitions[] = {
-    {EM_SPLIT_BEFORE_TEXT, EM_THINK_START, EM_SPLIT_BEFORE_REASONING},
-    {EM_SPLIT_BEFORE_TEXT, EM_THINK_END, EM_SPLIT_BEFORE_TEXT},
-    {EM_SPLIT_BEFORE_REASONING, EM_THINK_START, EM_SPLIT_BEFORE_REASONING},
-    {EM_SPLIT_BEFORE_REASONING, EM_THINK_END, EM_SPLIT_BEFORE_TEXT},
-    {EM_SPLIT_BEFORE_REASONING, EM_TAG_PREFIX, EM_SPLIT_TEXT},
-    {EM_SPLIT_REASONING, EM_THINK_END, EM_SPLIT_BEFORE_TEXT},
-    {EM_SPLIT_REASONING, EM_TAG_PREFIX, EM_SPLIT_TEXT},
+    {EM_SPLIT_BEFORE_TEXT, EM_SPLIT_BEFORE_REASONING, EM_THINK_START},
+    {EM_SPLIT_BEFORE_TEXT, EM_SPLIT_BEFORE_TEXT, EM_THINK_END},
+    {EM_SPLIT_BEFORE_REASONING, EM_SPLIT_BEFORE_REASONING, EM_THINK_START},
+    {EM_SPLIT_BEFORE_REASONING, EM_SPLIT_BEFORE_TEXT, EM_THINK_END},
+    {EM_SPLIT_BEFORE_REASONING, EM_SPLIT_TEXT, EM_TAG_PREFIX},
+    {EM_SPLIT_REASONING, EM_SPLIT_BEFORE_TEXT, EM_THINK_END},
+    {EM_SPLIT_REASONING, EM_SPLIT_TEXT, EM_TAG_PREFIX},
 };
 
 em_splitter em_splitter_start(em_string prompt_end, void (*emit)(void *user, const emtri_event *event), void *user) {

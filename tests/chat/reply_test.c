@@ -22,15 +22,15 @@ struct emtri_sequence {
     float logits[ROWS];
 };
 
-static emtri_engine engine;
+static emtri_engine scripted;
 static emtri_sequence timeline;
 
 emtri_engine *emtri_sequence_engine(const emtri_sequence *sequence) {
     return sequence->engine;
 }
 
-const emtri_engine_info *emtri_engine_describe(const emtri_engine *described) {
-    return &described->info;
+const emtri_engine_info *emtri_engine_describe(const emtri_engine *engine) {
+    return &engine->info;
 }
 
 static emtri_status next_logits(emtri_sequence *sequence, const float **logits) {
@@ -72,8 +72,8 @@ static emtri_error error;
 
 static int start_chat(void **state) {
     (void)state;
-    engine.info = (emtri_engine_info){.context = CONTEXT, .vocabulary = ROWS};
-    timeline = (emtri_sequence){.engine = &engine};
+    scripted.info = (emtri_engine_info){.context = CONTEXT, .vocabulary = ROWS};
+    timeline = (emtri_sequence){.engine = &scripted};
     heard = (transcript){0};
     vocabulary = toy_vocabulary_open((toy_changes){0});
     conversation = parse_request("{'messages':[{'role':'user','content':'Hi'}],'add_generation_prompt':false}");
@@ -145,7 +145,7 @@ static void a_full_context_ends_the_reply(void **state) {
     (void)state;
     assert_ok(reply(SCRIPT('x'), 0));
     emtri_conversation_drop_last(conversation);
-    engine.info.context = summary.prompt_tokens + 2;
+    scripted.info.context = summary.prompt_tokens + 2;
     assert_ok(reply(SCRIPT('x', 'y', 'z'), 0));
     assert_int_equal(summary.finish, EMTRI_FINISH_CONTEXT);
     assert_history_after_greeting("]~b]ai\nxy[e~[\n");
