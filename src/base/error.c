@@ -1,13 +1,13 @@
 #include "base/error.h"
 
+#include "base/util.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
 __attribute__((format(printf, 2, 0))) static void format_line(emtri_error *line, const char *format, va_list values) {
     vsnprintf(line->message, sizeof line->message, format, values);
-    for (char *at = line->message; *at; at++)
-        if ((unsigned char)*at < ' ')
-            *at = ' ';
+    em_blank_controls(line->message);
 }
 
 void em_set_error(emtri_error *error, const char *format, ...) {

@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -18,6 +19,23 @@ uint64_t em_fresh_seed(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return ((uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec) ^ ((uint64_t)getpid() << 40);
+}
+
+bool em_read_number(const char *path, const char *label, uint64_t *number) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    char line[256];
+    bool found = false;
+    while (!found && fgets(line, sizeof line, file)) {
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        char *end;
+        *number = strtoull(line + strlen(label), &end, 10);
+        found = end != line + strlen(label);
+    }
+    fclose(file);
+    return found;
 }
 
 const char *emtri_version(void) {

@@ -1,9 +1,13 @@
 // What the library asks of the operating system, apart from files, memory and threads.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 // Monotonic.
 double em_seconds(void);
 
 uint64_t em_fresh_seed(void);
+
+// The number that follows `label` at the start of a line in one of the kernel's text files.
+bool em_read_number(const char *path, const char *label, uint64_t *number);

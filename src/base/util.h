@@ -34,6 +34,13 @@ static inline bool em_string_ends_with(em_string string, const char *suffix) {
     return string.length >= length && memcmp(string.data + string.length - length, suffix, length) == 0;
 }
 
+// Makes text from a file safe to show as part of one line.
+static inline void em_blank_controls(char *text) {
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ')
+            *text = ' ';
+}
+
 // SplitMix64: a generator whose whole state is one integer, so any seed is a good one.
 static inline uint64_t em_random_next(uint64_t *state) {
     uint64_t bits = *state += 0x9E3779B97F4A7C15U;

@@ -1,0 +1,114 @@
+// The plain kernels: float32 throughout, and the same bits for a row whatever shares its batch.
+#include "backend/cpu/kernels.h"
+
+#include "base/util.h"
+
+#include <math.h>
+
+#if defined(__x86_64__)
+#include "backend/cpu/x86/avx2.h"
+#endif
+
+enum { PARTIAL_SUMS = 16, DECODED_COLUMNS = 2048 };
+
+// Separate partial sums fix the order of addition while leaving the compiler free to use vectors.
+float em_dot(const float *left, const float *right, int count) {
+    float partial[PARTIAL_SUMS] = {0};
+    const int whole = count - count % PARTIAL_SUMS;
+    for (int i = 0; i < whole; i += PARTIAL_SUMS)
+        for (int j = 0; j < PARTIAL_SUMS; j++)
+            partial[j] += left[i + j] * right[i + j];
+    float sum = 0;
+    for (int j = 0; j < PARTIAL_SUMS; j++)
+        sum += partial[j];
+    for (int i = whole; i < count; i++)
+        sum += left[i] * right[i];
+    return sum;
+}
+
+static void multiply_c(const em_strip *strip) {
+    float *decoded = strip->scratch;
+    const size_t row_bytes = em_row_bytes(strip->type, strip->columns);
+    for (int row = 0; row < strip->rows; row++) {
+        float sums[EM_STRIP_INPUTS];
+        memset(sums, 0, strip->input_count * sizeof *sums);
+        for (int first = 0; first < strip->columns; first += DECODED_COLUMNS) {
+            const int count = EM_MIN(strip->columns - first, DECODED_COLUMNS);
+            strip->type->decode(decoded, strip->weights + row * row_bytes + em_row_bytes(strip->type, first), count);
+            for (int input = 0; input < strip->input_count; input++)
+                sums[input] += em_dot(decoded, (const float *)strip->inputs[input] + first, count);
+        }
+        for (int input = 0; input < strip->input_count; input++)
+            strip->out[input * strip->out_stride + row] = strip->scale * sums[input];
+    }
+}
+
+static void multiply_lanes_c(const em_lane_product *product) {
+    for (int i = 0; i < product->count; i++) {
+        float sums[EM_LANES];
+        memcpy(sums, product->out + i * EM_LANES, sizeof sums);
+        const float *factor = product->factors[i] + product->first;
+        const float *lanes = product->lanes;
+        for (int k = 0; k < product->depth; k++, lanes += EM_LANES)
+            for (int lane = 0; lane < EM_LANES; lane++)
+                sums[lane] += factor[k * product->step] * lanes[lane];
+        memcpy(product->out + i * EM_LANES, sums, sizeof sums);
+    }
+}
+
+static void advance_softmax_c(em_softmax *softmax, float *scores, int count, float *weighted_sum, int width) {
+    for (int lane = 0; lane < EM_LANES; lane++) {
+        float maximum = softmax->maximum[lane];
+        for (int i = 0; i < count; i++)
+            maximum = EM_MAX(maximum, scores[i * EM_LANES + lane]);
+        const float shrink = expf(softmax->maximum[lane] - maximum);
+        float total = softmax->total[lane] * shrink;
+        for (int i = 0; i < count; i++) {
+            scores[i * EM_LANES + lane] = expf(scores[i * EM_LANES + lane] - maximum);
+            total += scores[i * EM_LANES + lane];
+        }
+        for (int channel = 0; channel < width; channel++)
+            weighted_sum[channel * EM_LANES + lane] *= shrink;
+        softmax->maximum[lane] = maximum;
+        softmax->total[lane] = total;
+    }
+}
+
+static void activate_c(float *gate, const float *up, int count, float alpha, float limit) {
+    for (int i = 0; i < count; i++) {
+        const float capped = EM_MIN(limit, gate[i]);
+        const float clamped = EM_MAX(-limit, EM_MIN(limit, up[i]));
+        gate[i] = capped / (1 + expf(-alpha * capped)) * (clamped + 1);
+    }
+}
+
+static float maximum_c(const float *values, int count) {
+    float maximum = -INFINITY;
+    for (int i = 0; i < count; i++)
+        maximum = EM_MAX(maximum, values[i]);
+    return maximum;
+}
+
+void em_kernels_plain(em_kernels *kernels) {
+    *kernels = (em_kernels){
+        .name = "plain",
+        .multiply_lanes = multiply_lanes_c,
+        .advance_softmax = advance_softmax_c,
+        .activate = activate_c,
+        .maximum = maximum_c,
+    };
+    for (uint32_t id = 0; id < EM_TYPE_ID_LIMIT; id++) {
+        const em_weight_type *type = em_weight_type_by_id(id);
+        if (type)
+            kernels->types[id] = (em_type_kernels){.multiply = multiply_c, .decode = type->decode};
+    }
+}
+
+void em_kernels_best(em_kernels *kernels) {
+    em_kernels_plain(kernels);
+#if defined(__x86_64__)
+    // No processor has these three and lacks F16C, which not every compiler lets us ask for.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"))
+        em_kernels_add_avx2(kernels);
+#endif
+}

@@ -1,0 +1,156 @@
+// Cuts products into strips of weight rows, one to a task.
+#include "backend/cpu/product.h"
+
+#include <math.h>
+
+// Long strips keep the memory's streams running; enough of them keep the threads even at the end of a job.
+enum { MAX_STRIP_ROWS = 128, STRIPS_PER_THREAD = 16 };
+
+struct em_product_scratch {
+    alignas(64) uint8_t strip[EM_STRIP_SCRATCH_BYTES];
+    float up[EM_STRIP_INPUTS * MAX_STRIP_ROWS];
+};
+
+typedef struct {
+    const em_cpu *cpu;
+    const em_product *products;
+    int strip_rows;
+    int first_task[EM_MAX_PRODUCTS + 1];
+} product_job;
+
+// A task's part of a product.
+typedef struct {
+    int first_row, rows, first_input, inputs;
+} share;
+
+void em_cpu_product_allocate(em_cpu *cpu) {
+    cpu->product_scratch = em_cpu_allocate(cpu, em_threads_count(cpu->threads), sizeof *cpu->product_scratch);
+}
+
+void *em_cpu_strip_scratch(const em_cpu *cpu, int thread) {
+    return cpu->product_scratch[thread].strip;
+}
+
+em_operand em_cpu_operand(const em_cpu *cpu, const em_matrix *matrix, int stack_index) {
+    const em_tensor *tensor = matrix->weights;
+    return (em_operand){
+        .type = tensor->type,
+        .data = cpu->weights->data[tensor->index] + tensor->bytes / (uint64_t)tensor->stack * (uint64_t)stack_index,
+        .rows = tensor->rows,
+        .columns = tensor->columns,
+        .scale = matrix->scales ? em_cpu_vector(cpu, matrix->scales)[stack_index] : 1,
+    };
+}
+
+em_product em_cpu_product(const em_cpu *cpu, const em_matrix *matrix, em_activations input, int count, float *out) {
+    return (em_product){.matrix = em_cpu_operand(cpu, matrix, 0), .input = input, .input_count = count, .out = out};
+}
+
+// Completes `strip`, whose output and scratch are set, and runs it.
+static void multiply_share(const em_cpu *cpu, const em_product *product, const em_operand *matrix, share part,
+                           em_strip strip) {
+    const em_type_kernels *kernel = &cpu->kernels.types[matrix->type->id];
+    const em_activations *input = &product->input;
+    const void *inputs[EM_STRIP_INPUTS];
+    for (int i = 0; i < part.inputs; i++) {
+        const size_t row = product->input_rows ? product->input_rows[part.first_input + i] : part.first_input + i;
+        if (kernel->takes_chunks)
+            inputs[i] = input->chunks + row * em_chunks_in(input->width);
+        else
+            inputs[i] = input->values + row * input->width;
+    }
+    strip.type = matrix->type;
+    strip.weights = matrix->data + part.first_row * em_row_bytes(matrix->type, matrix->columns);
+    strip.rows = part.rows;
+    strip.columns = matrix->columns;
+    strip.scale = matrix->scale;
+    strip.inputs = inputs;
+    strip.input_count = part.inputs;
+    kernel->multiply(&strip);
+}
+
+static share share_of(const em_product *product, int strip_rows, int task) {
+    const int strips = EM_DIVIDE_UP(product->matrix.rows, strip_rows);
+    const int batches = EM_DIVIDE_UP(product->input_count, EM_STRIP_INPUTS);
+    const int batch_inputs = EM_DIVIDE_UP(product->input_count, batches);
+    share part = {.first_row = task % strips * strip_rows, .first_input = task / strips * batch_inputs};
+    part.rows = EM_MIN(strip_rows, product->matrix.rows - part.first_row);
+    part.inputs = EM_MIN(batch_inputs, product->input_count - part.first_input);
+    return part;
+}
+
+static void multiply_task(void *argument, int task, int thread) {
+    const product_job *job = argument;
+    const em_cpu *cpu = job->cpu;
+    int index = 0;
+    while (task >= job->first_task[index + 1])
+        index++;
+    const em_product *product = &job->products[index];
+    const share part = share_of(product, job->strip_rows, task - job->first_task[index]);
+
+    em_product_scratch *scratch = &cpu->product_scratch[thread];
+    const size_t out_stride = product->matrix.rows;
+    float *out = product->out + part.first_input * out_stride + part.first_row;
+    multiply_share(cpu, product, &product->matrix, part,
+                   (em_strip){.out = out, .out_stride = out_stride, .scratch = scratch->strip});
+    if (!product->up.data)
+        return;
+    multiply_share(cpu, product, &product->up, part,
+                   (em_strip){.out = scratch->up, .out_stride = part.rows, .scratch = scratch->strip});
+    for (int i = 0; i < part.inputs; i++)
+        cpu->kernels.activate(out + i * out_stride, scratch->up + i * part.rows, part.rows,
+                              (float)cpu->sizes->swiglu_alpha, (float)cpu->sizes->swiglu_limit);
+}
+
+void em_cpu_multiply(em_cpu *cpu, const em_product *products, int product_count) {
+    int64_t total_rows = 0;
+    for (int i = 0; i < product_count; i++)
+        total_rows += (int64_t)products[i].matrix.rows * EM_DIVIDE_UP(products[i].input_count, EM_STRIP_INPUTS);
+    const int64_t even_rows = EM_DIVIDE_UP(total_rows, STRIPS_PER_THREAD * em_threads_count(cpu->threads));
+    product_job job = {.cpu = cpu, .products = products};
+    job.strip_rows = (int)EM_MIN(EM_ROUND_UP(even_rows, EM_LANES), MAX_STRIP_ROWS);
+    for (int i = 0; i < product_count; i++)
+        job.first_task[i + 1] = job.first_task[i] + EM_DIVIDE_UP(products[i].matrix.rows, job.strip_rows) *
+                                                        EM_DIVIDE_UP(products[i].input_count, EM_STRIP_INPUTS);
+    em_threads_run(cpu->threads, multiply_task, &job, job.first_task[product_count]);
+}
+
+em_activations em_cpu_allocate_activations(em_cpu *cpu, int rows, int width) {
+    em_activations activations = {.width = width};
+    activations.values = em_cpu_allocate(cpu, rows, width * sizeof(float));
+    activations.chunks = em_cpu_allocate(cpu, rows, em_chunks_in(width) * sizeof(em_input_chunk));
+    return activations;
+}
+
+void em_cpu_quantise_row(const em_cpu *cpu, const em_activations *activations, int row) {
+    const int width = activations->width;
+    if (cpu->kernels.quantise)
+        cpu->kernels.quantise(activations->chunks + row * em_chunks_in(width),
+                              activations->values + (size_t)row * width, width);
+}
+
+void em_rms_norm(float *out, const float *values, const float *weights, int count, float epsilon) {
+    const float scale = 1 / sqrtf(em_dot(values, values, count) / (float)count + epsilon);
+    for (int i = 0; i < count; i++)
+        out[i] = values[i] * scale * weights[i];
+}
+
+typedef struct {
+    const em_cpu *cpu;
+    const float *residual, *weights;
+} norm_job;
+
+static void norm_task(void *argument, int row, int thread) {
+    (void)thread;
+    const norm_job *job = argument;
+    const em_cpu *cpu = job->cpu;
+    const size_t width = cpu->sizes->width;
+    em_rms_norm(cpu->normed.values + row * width, job->residual + row * width, job->weights, (int)width,
+                (float)cpu->sizes->norm_epsilon);
+    em_cpu_quantise_row(cpu, &cpu->normed, row);
+}
+
+void em_cpu_norm_residual(em_cpu *cpu, const em_tensor *norm, int first_row, int row_count) {
+    norm_job job = {cpu, cpu->residual + (size_t)first_row * cpu->sizes->width, em_cpu_vector(cpu, norm)};
+    em_threads_run(cpu->threads, norm_task, &job, row_count);
+}

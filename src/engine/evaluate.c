@@ -1,0 +1,131 @@
+// Cuts feeds into batches, and takes each batch through the model.
+#include "engine/engine.h"
+
+#include "base/error.h"
+
+// The feeds' tokens are counted in one run, feed after feed. A batch is a range of that run.
+typedef struct {
+    const emtri_feed *feeds;
+    int feed_count;
+    int64_t total;
+    int64_t first, end; // the batch in hand
+} token_run;
+
+// The part of one feed that is in the batch.
+typedef struct {
+    int first, end;
+    int first_logit_token; // within the whole feed
+} feed_part;
+
+static feed_part part_of(const token_run *run, const emtri_feed *feed, int64_t feed_start) {
+    return (feed_part){
+        .first = (int)EM_MAX(0, EM_MIN(run->first - feed_start, feed->count)),
+        .end = (int)EM_MAX(0, EM_MIN(run->end - feed_start, feed->count)),
+        .first_logit_token = feed->count - feed->logit_rows,
+    };
+}
+
+static emtri_status prepare_feed(emtri_engine *engine, const emtri_feed *feed, emtri_error *error) {
+    if (feed->sequence->in_batch)
+        return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "a sequence can have only one feed in a batch");
+    feed->sequence->in_batch = true;
+    if (feed->count < 0 || feed->logit_rows < 0 || feed->logit_rows > feed->count ||
+        (feed->logit_rows && !feed->logits))
+        return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "a feed of %d tokens cannot give %d rows of logits here",
+                       feed->count, feed->logit_rows);
+    for (int i = 0; i < feed->count; i++)
+        if (feed->tokens[i] < 0 || feed->tokens[i] >= engine->info.vocabulary)
+            return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "token %d has the id %d, outside the vocabulary of %d", i,
+                           feed->tokens[i], engine->info.vocabulary);
+    return em_sequence_reserve(feed->sequence, (int64_t)feed->sequence->length + feed->count, error);
+}
+
+static em_choice_log log_of(const emtri_model_info *info, const emtri_feed *feed, size_t token) {
+    const size_t experts = (size_t)(info->layers - info->dense_ffn_layers) * info->experts_used;
+    const size_t blocks = (size_t)info->sparse_layers * info->kv_heads * info->chosen_blocks;
+    return (em_choice_log){feed->experts ? feed->experts + token * experts : NULL,
+                           feed->blocks ? feed->blocks + token * blocks : NULL};
+}
+
+static em_pass assemble_batch(emtri_engine *engine, const token_run *run) {
+    em_pass pass = {
+        .model = engine->model,
+        .backends = engine->layer_backends,
+        .batch.rows = engine->rows,
+        .step_rows = engine->plan.step_rows,
+        .output_rows = engine->output_rows,
+    };
+    int64_t feed_start = 0;
+    for (const emtri_feed *feed = run->feeds; feed < run->feeds + run->feed_count; feed_start += feed++->count) {
+        const feed_part part = part_of(run, feed, feed_start);
+        for (int token = part.first; token < part.end; token++) {
+            const int row = pass.batch.row_count++;
+            engine->rows[row] = (em_row){.token = feed->tokens[token],
+                                         .position = feed->sequence->length + token - part.first,
+                                         .pages = feed->sequence->table.pages};
+            engine->logs[row] = log_of(&engine->model->info, feed, token);
+            if (token >= part.first_logit_token)
+                engine->output_rows[pass.output_count++] = row;
+        }
+        if (feed->experts || feed->blocks)
+            pass.logs = engine->logs;
+    }
+    return pass;
+}
+
+// Only now do the tokens count as part of their sequences, so an interrupted batch leaves no trace.
+static void finish_batch(const emtri_engine *engine, const token_run *run, em_pass *pass) {
+    int64_t feed_start = 0;
+    int outputs_done = 0;
+    for (const emtri_feed *feed = run->feeds; feed < run->feeds + run->feed_count; feed_start += feed++->count) {
+        const feed_part part = part_of(run, feed, feed_start);
+        for (int token = part.first; token < part.end; token++)
+            feed->sequence->tokens[feed->sequence->length++] = feed->tokens[token];
+        const int first_output = EM_MAX(part.first, part.first_logit_token);
+        if (first_output >= part.end)
+            continue;
+        float *logits = feed->logits + (size_t)(first_output - part.first_logit_token) * engine->info.vocabulary;
+        em_pass_logits(pass, outputs_done, part.end - first_output, logits);
+        outputs_done += part.end - first_output;
+    }
+}
+
+static emtri_status run_batch(emtri_engine *engine, const token_run *run, emtri_error *error) {
+    em_pass pass = assemble_batch(engine, run);
+    const int layers = engine->model->sizes.layers;
+    for (int layer = 0; layer < layers; layer++) {
+        const double tokens_done = (double)run->first + (double)pass.batch.row_count * layer / layers;
+        if (!em_progress(&engine->observer, EMTRI_STAGE_EVALUATE, tokens_done / (double)run->total))
+            return EM_FAIL(error, EMTRI_INTERRUPTED, "interrupted");
+        em_pass_run(&pass, layer, layer + 1);
+    }
+    finish_batch(engine, run, &pass);
+    return EMTRI_OK;
+}
+
+static emtri_status run_feeds(emtri_engine *engine, const emtri_feed *feeds, int feed_count, emtri_error *error) {
+    token_run run = {.feeds = feeds, .feed_count = feed_count};
+    for (int i = 0; i < feed_count; i++) {
+        EM_TRY(prepare_feed(engine, &feeds[i], error));
+        run.total += feeds[i].count;
+    }
+    for (; run.first < run.total; run.first = run.end) {
+        run.end = EM_MIN(run.first + engine->plan.batch_rows, run.total);
+        EM_TRY(run_batch(engine, &run, error));
+    }
+    em_progress(&engine->observer, EMTRI_STAGE_EVALUATE, 1);
+    return EMTRI_OK;
+}
+
+emtri_status emtri_engine_evaluate(emtri_engine *engine, const emtri_feed *feeds, int feed_count, emtri_error *error) {
+    for (int i = 0; i < feed_count; i++)
+        if (!feeds[i].sequence || feeds[i].sequence->engine != engine)
+            return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "feed %d has no sequence of this engine", i);
+    const emtri_status status = run_feeds(engine, feeds, feed_count, error);
+    for (int i = 0; i < feed_count; i++) {
+        feeds[i].sequence->in_batch = false;
+        // Gives back the pages of tokens that were not reached.
+        emtri_sequence_truncate(feeds[i].sequence, feeds[i].sequence->length);
+    }
+    return status;
+}

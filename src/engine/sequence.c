@@ -1,0 +1,105 @@
+// A sequence's tokens and pages.
+#include "engine/engine.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+// Stands where the cache is random, so that no prompt is ever taken to match it.
+enum { NO_TOKEN = -1 };
+
+static int pages_for(const emtri_sequence *sequence, int length) {
+    return EM_DIVIDE_UP(length, sequence->engine->model->sizes.block_tokens);
+}
+
+emtri_status emtri_sequence_create(emtri_sequence **sequence, emtri_engine *engine, emtri_error *error) {
+    *sequence = NULL;
+    if (engine->sequence_count == engine->sequence_limit)
+        return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "the engine was made for %d sequences at a time",
+                       engine->sequence_limit);
+    emtri_sequence *made = calloc(1, sizeof *made);
+    if (!made)
+        return EM_OUT_OF_MEMORY(error);
+    made->engine = engine;
+    engine->sequence_count++;
+    made->tokens = calloc(engine->info.context, sizeof *made->tokens);
+    made->table.pages = calloc(pages_for(made, engine->info.context), sizeof *made->table.pages);
+    if (!made->tokens || !made->table.pages) {
+        emtri_sequence_free(made);
+        return EM_OUT_OF_MEMORY(error);
+    }
+    *sequence = made;
+    return EMTRI_OK;
+}
+
+void emtri_sequence_free(emtri_sequence *sequence) {
+    if (!sequence)
+        return;
+    emtri_sequence_truncate(sequence, 0);
+    sequence->engine->sequence_count--;
+    free(sequence->tokens);
+    free(sequence->table.pages);
+    free(sequence);
+}
+
+emtri_engine *emtri_sequence_engine(const emtri_sequence *sequence) {
+    return sequence->engine;
+}
+
+int emtri_sequence_length(const emtri_sequence *sequence) {
+    return sequence->length;
+}
+
+void emtri_sequence_truncate(emtri_sequence *sequence, int length) {
+    sequence->length = EM_MAX(0, EM_MIN(length, sequence->length));
+    em_pages_shrink(&sequence->engine->pool, &sequence->table, pages_for(sequence, sequence->length));
+}
+
+emtri_status em_sequence_reserve(emtri_sequence *sequence, int64_t length, emtri_error *error) {
+    emtri_engine *engine = sequence->engine;
+    EM_TRY(em_check_length(engine->model, engine->info.context, length, error));
+    return em_pages_grow(&engine->pool, &sequence->table, pages_for(sequence, (int)length), error);
+}
+
+static emtri_status extend(emtri_sequence *sequence, const int32_t *tokens, int count, const float **logits,
+                           emtri_error *error) {
+    emtri_engine *engine = sequence->engine;
+    const emtri_feed feed = {
+        .sequence = sequence, .tokens = tokens, .count = count, .logit_rows = 1, .logits = engine->last_logits};
+    *logits = engine->last_logits;
+    return emtri_engine_evaluate(engine, &feed, 1, error);
+}
+
+emtri_status emtri_sequence_append(emtri_sequence *sequence, int32_t token, const float **logits, emtri_error *error) {
+    return extend(sequence, &token, 1, logits, error);
+}
+
+emtri_status emtri_sequence_sync(emtri_sequence *sequence, const int32_t *tokens, int count, const float **logits,
+                                 int *reused, emtri_error *error) {
+    if (count < 1)
+        return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "there are no tokens to evaluate");
+    EM_TRY(em_check_length(sequence->engine->model, sequence->engine->info.context, count, error));
+    // Logits are not kept, so the last token is always evaluated.
+    const int most = EM_MIN(sequence->length, count - 1);
+    int common = 0;
+    while (common < most && tokens[common] == sequence->tokens[common] && tokens[common] != NO_TOKEN)
+        common++;
+    if (reused)
+        *reused = common;
+    emtri_sequence_truncate(sequence, common);
+    return extend(sequence, tokens + common, count - common, logits, error);
+}
+
+emtri_status emtri_sequence_fill_random(emtri_sequence *sequence, int length, emtri_error *error) {
+    if (length <= sequence->length)
+        return EMTRI_OK;
+    EM_TRY(em_sequence_reserve(sequence, length, error));
+    em_backend *backend = sequence->engine->cpu;
+    const int block_tokens = sequence->engine->model->sizes.block_tokens;
+    for (int block = sequence->length / block_tokens; block < sequence->table.count; block++)
+        backend->steps->randomise_page(backend, sequence->table.pages[block],
+                                       EM_MAX(sequence->length - block * block_tokens, 0));
+    while (sequence->length < length)
+        sequence->tokens[sequence->length++] = NO_TOKEN;
+    return EMTRI_OK;
+}
