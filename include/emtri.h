@@ -6,7 +6,7 @@
 // A zeroed options struct, or NULL in its place, gives the defaults.
 //
 // Threads: models and vocabularies do not change once open, so any thread may use them. An engine with its
-// sequences, a sampler and a conversation each serve one thread at a time.
+// sequences, a sampler, a conversation and a stream each serve one thread at a time. A service serves any number.
 #ifndef EMTRI_H
 #define EMTRI_H
 
@@ -26,6 +26,7 @@ typedef enum {
     EMTRI_ERROR_FILE,     // a file cannot be read, is damaged, or is no model that Emtri runs
     EMTRI_ERROR_MEMORY,
     EMTRI_ERROR_CONTEXT, // more tokens than the context holds
+    EMTRI_ERROR_BUSY,    // too many requests are waiting
     EMTRI_INTERRUPTED,   // a callback asked to stop
 } emtri_status;
 
@@ -241,6 +242,12 @@ emtri_status emtri_conversation_parse(emtri_conversation **conversation, const c
                                       emtri_error *error);
 emtri_status emtri_conversation_add(emtri_conversation *conversation, emtri_role role, const char *text, size_t length,
                                     emtri_error *error);
+// `json` is an array of tools as in a chat-completions body, or an object that has one under "tools".
+emtri_status emtri_conversation_set_tools(emtri_conversation *conversation, const char *json, size_t length,
+                                          emtri_error *error);
+// Answers the first call of the latest assistant turn that has no result yet.
+emtri_status emtri_conversation_add_result(emtri_conversation *conversation, const char *text, size_t length,
+                                           emtri_error *error);
 // Removes the last message, as after a turn that failed.
 void emtri_conversation_drop_last(emtri_conversation *conversation);
 void emtri_conversation_set_thinking(emtri_conversation *conversation, emtri_thinking thinking);
@@ -255,39 +262,140 @@ emtri_status emtri_prompt_text(const emtri_vocabulary *vocabulary, const emtri_c
 emtri_status emtri_prompt_tokens(const emtri_vocabulary *vocabulary, const emtri_conversation *conversation,
                                  int32_t **tokens, int *count, emtri_error *error);
 
-typedef enum { EMTRI_EVENT_REASONING, EMTRI_EVENT_TEXT } emtri_event_kind;
-
-typedef struct {
-    emtri_event_kind kind;
-    const char *text; // whole, valid UTF-8 characters; valid during the callback
-    size_t length;
-} emtri_event;
+// ---- Replies ----
 
 typedef enum {
     EMTRI_FINISH_STOP,        // the model ended its turn
+    EMTRI_FINISH_CALLS,       // the same, having called tools
+    EMTRI_FINISH_STOP_STRING, // the text reached one of the stop strings
     EMTRI_FINISH_LENGTH,      // max_tokens
     EMTRI_FINISH_CONTEXT,     // the context is full
     EMTRI_FINISH_INTERRUPTED, // on_event or the engine's observer returned false
 } emtri_finish;
 
 typedef struct {
-    const emtri_sampling *sampling; // NULL: the defaults
-    int max_tokens;                 // 0: no limit
-    bool (*on_event)(void *user, const emtri_event *event);
-    void *user;
-} emtri_reply_options;
-
-typedef struct {
     emtri_finish finish;
-    int prompt_tokens, reused_tokens, generated_tokens;
+    int stop_string; // which one, for EMTRI_FINISH_STOP_STRING
+    int prompt_tokens, reused_tokens;
+    int generated_tokens, reasoning_tokens; // the first includes the second, and neither the end token
     double prompt_seconds, generation_seconds;
 } emtri_reply_summary;
+
+typedef enum {
+    EMTRI_EVENT_REASONING,
+    EMTRI_EVENT_TEXT,
+    EMTRI_EVENT_CALL,      // a call begins; `text` is the tool's whole name
+    EMTRI_EVENT_ARGUMENTS, // more of its arguments, a JSON object
+    EMTRI_EVENT_CALL_END,  // they are complete. A call that is cut off gets none, and its JSON stays open.
+    EMTRI_EVENT_TOKEN,     // with `logprobs`: a token was drawn; it comes before the events of its text
+    EMTRI_EVENT_PROGRESS,  // from a stream: more of the prompt was evaluated
+    EMTRI_EVENT_DONE,      // from a stream: its last event
+} emtri_event_kind;
+
+typedef struct {
+    int32_t token;
+    float logprob; // by the model, before any sampling step
+} emtri_token_chance;
+
+// Its pointers are valid during the callback, or until the stream's next call.
+typedef struct {
+    emtri_event_kind kind;
+    const char *text; // whole, valid UTF-8 characters
+    size_t length;
+    const emtri_token_chance *chances; // TOKEN: the one drawn, then the likeliest ones
+    int chance_count;
+    bool in_text;                       // TOKEN: it belongs to the answer's text, not to reasoning or markup
+    int evaluated_tokens;               // PROGRESS: of the prompt, the reused ones included
+    const emtri_reply_summary *summary; // PROGRESS: the prompt's counts; DONE: all of it
+} emtri_event;
+
+typedef enum { EMTRI_TOOLS_AUTO, EMTRI_TOOLS_NONE, EMTRI_TOOLS_REQUIRED, EMTRI_TOOLS_NAMED } emtri_tool_choice;
+typedef enum { EMTRI_FORMAT_TEXT, EMTRI_FORMAT_JSON_OBJECT, EMTRI_FORMAT_JSON_SCHEMA } emtri_answer_format;
+
+enum { EMTRI_MAX_TOP_LOGPROBS = 20 };
+
+typedef struct {
+    const emtri_sampling *sampling;  // NULL: the defaults
+    int max_tokens;                  // 0: no limit
+    int reasoning_budget;            // the reasoning is closed after this many tokens; 0: no limit
+    bool ignore_end;                 // never draw the end token, as a benchmark needs
+    const char *const *stop_strings; // they end the answer's text, and are not part of it
+    int stop_string_count;
+    bool logprobs;
+    int top_logprobs;
+
+    // These are enforced token by token, as are the schemas of tools that say "strict": true.
+    emtri_tool_choice tool_choice;
+    const char *tool_name; // for EMTRI_TOOLS_NAMED
+    bool single_call;
+    emtri_answer_format format;
+    const char *schema; // JSON text, for EMTRI_FORMAT_JSON_SCHEMA
+
+    bool (*on_event)(void *user, const emtri_event *event); // a stream does not use it
+    void *user;
+} emtri_reply_options;
 
 // Generates the assistant's turn, streams it, and adds it to the conversation, even if it was cut short.
 // An interruption before the first token gives EMTRI_INTERRUPTED and, like any failure, adds nothing.
 emtri_status emtri_chat_reply(emtri_sequence *sequence, const emtri_vocabulary *vocabulary,
                               emtri_conversation *conversation, const emtri_reply_options *options,
                               emtri_reply_summary *summary, emtri_error *error);
+
+// Parses a finished output, given as JSON: {tools, prompt_end, output, ended_by}. `*result` is the JSON text
+// {reasoning_content, content, tool_calls, finish_reason}; free it with emtri_free.
+emtri_status emtri_parse_reply(const char *json, size_t length, char **result, emtri_error *error);
+
+// ---- Service: many requests at once, over one pool of pages and a prefix cache ----
+
+typedef struct emtri_service emtri_service;
+typedef struct emtri_stream emtri_stream;
+
+typedef struct {
+    // `sequences` requests run at once (0: four). They share one pool of `context` tokens, and each may use all of it.
+    emtri_engine_options engine;
+    int64_t cache_ram_bytes; // for prefixes that no request is using; 0: 8 GiB; negative: none are kept
+    const char *cache_dir;   // NULL: nothing is kept on disk
+    int64_t cache_dir_bytes; // 0: 32 GiB
+    int max_waiting;         // more queued requests are refused with EMTRI_ERROR_BUSY; 0: 256
+} emtri_service_options;
+
+typedef struct {
+    bool busy;
+    int prompt_tokens, reused_tokens, evaluated_tokens, generated_tokens;
+} emtri_slot;
+
+typedef struct {
+    int slots, running, waiting;
+    int64_t pool_tokens, used_tokens; // what running requests may hold, and do
+    int64_t cached_tokens, disk_tokens;
+    // Since the start:
+    int64_t requests, preemptions, steps;
+    int64_t prompt_tokens, reused_tokens, generated_tokens;
+    double prompt_seconds, generation_seconds;
+} emtri_service_stats;
+
+// Loads the model and starts the thread that runs it. The observer's `warn` is later called on that thread too.
+emtri_status emtri_service_create(emtri_service **service, const emtri_model *model, const emtri_vocabulary *vocabulary,
+                                  const emtri_service_options *options, emtri_error *error);
+// Close all streams first. Saves what `cache_dir` still lacks.
+void emtri_service_free(emtri_service *service);
+const emtri_engine_info *emtri_service_describe(const emtri_service *service);
+// Also fills up to `slot_capacity` of `slots`.
+emtri_service_stats emtri_service_read_stats(emtri_service *service, emtri_slot *slots, int slot_capacity);
+
+// Both queue a request and return at once; what is wrong with it is refused here. With EMTRI_ERROR_CONTEXT,
+// `*prompt_tokens` tells by how much; it may be NULL.
+emtri_status emtri_service_chat(emtri_service *service, const emtri_conversation *conversation,
+                                const emtri_reply_options *options, emtri_stream **stream, int *prompt_tokens,
+                                emtri_error *error);
+// Continues raw tokens. All that is generated comes as text.
+emtri_status emtri_service_complete(emtri_service *service, const int32_t *tokens, int count,
+                                    const emtri_reply_options *options, emtri_stream **stream, emtri_error *error);
+
+// Waits up to `seconds` for the next event; `*event` is NULL if none came. A failure ends the stream.
+emtri_status emtri_stream_next(emtri_stream *stream, double seconds, const emtri_event **event, emtri_error *error);
+// Cancels the request if it is not done, without waiting. What it has evaluated stays in the prefix cache.
+void emtri_stream_close(emtri_stream *stream);
 
 #ifdef __cplusplus
 }

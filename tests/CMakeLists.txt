@@ -1,7 +1,7 @@
 # Each tests/FOLDER/NAME_test.c is a cmocka program; those in conformance/ read the reference data and skip without it.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 if(NOT TEXT_FOUND)
-    message(FATAL_ERROR "The tests need PCRE2, utf8proc and jansson. `make test` installs them.")
+    message(FATAL_ERROR "The tests need PCRE2, utf8proc, jansson and xxHash. `make test` installs them.")
 endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)

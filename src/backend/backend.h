@@ -70,6 +70,11 @@ typedef struct {
     void (*read_blocks)(em_backend *backend, int step_row, int32_t *out);
     void (*read_experts)(em_backend *backend, int step_row, int32_t *out);
 
+    // A page over all planes: to another page, or to and from `page_bytes` bytes. Slots from `slots` on are left
+    // alone in a page, and are zeros in the bytes.
+    void (*copy_page)(em_backend *backend, int32_t to, int32_t from, int slots);
+    void (*read_page)(em_backend *backend, int32_t page, int slots, void *out);
+    void (*write_page)(em_backend *backend, int32_t page, int slots, const void *bytes);
     // Fills a page from a position on with random entries, for timing at depth.
     void (*randomise_page)(em_backend *backend, int32_t page, int first_slot);
     void (*free)(em_backend *backend);

@@ -34,16 +34,18 @@ emtri_status em_cpu_cache_create(em_cpu *cpu, emtri_error *error) {
     return EMTRI_OK;
 }
 
-static void release_plane(const em_cpu *cpu, const em_plane *plane) {
-    em_unreserve(plane->data, plane->page_bytes * cpu->plan.page_count);
+// The planes of all layers, numbered in one run. Those that this backend does not hold have no data and no groups.
+static int plane_count(const em_cpu *cpu) {
+    return cpu->sizes->layers * EM_LAYER_PLANES;
+}
+
+static const em_plane *plane_at(const em_cpu *cpu, int index) {
+    return &cpu->cache[index / EM_LAYER_PLANES].planes[index % EM_LAYER_PLANES];
 }
 
 void em_cpu_cache_free(em_cpu *cpu) {
-    for (int layer = 0; cpu->cache && layer < cpu->sizes->layers; layer++) {
-        release_plane(cpu, &cpu->cache[layer].keys);
-        release_plane(cpu, &cpu->cache[layer].values);
-        release_plane(cpu, &cpu->cache[layer].index_keys);
-    }
+    for (int i = 0; cpu->cache && i < plane_count(cpu); i++)
+        em_unreserve(plane_at(cpu, i)->data, plane_at(cpu, i)->page_bytes * cpu->plan.page_count);
     free(cpu->cache);
 }
 
@@ -52,35 +54,62 @@ void em_plane_store(const em_plane *plane, int32_t page, int slot, const float *
         plane->type->encode(em_plane_entry(plane, page, group, slot), entries + group * plane->width, plane->width);
 }
 
+void em_cpu_copy_page(em_backend *backend, int32_t to, int32_t from, int slots) {
+    const em_cpu *cpu = (em_cpu *)backend;
+    for (int i = 0; i < plane_count(cpu); i++) {
+        const em_plane *plane = plane_at(cpu, i);
+        for (int group = 0; group < plane->groups; group++)
+            memcpy(em_plane_entry(plane, to, group, 0), em_plane_entry(plane, from, group, 0),
+                   slots * plane->entry_bytes);
+    }
+}
+
+void em_cpu_read_page(em_backend *backend, int32_t page, int slots, void *out) {
+    const em_cpu *cpu = (em_cpu *)backend;
+    uint8_t *at = out;
+    for (int i = 0; i < plane_count(cpu); i++) {
+        const em_plane *plane = plane_at(cpu, i);
+        const size_t used_bytes = slots * plane->entry_bytes;
+        for (int group = 0; group < plane->groups; group++, at += plane->group_bytes) {
+            memcpy(at, em_plane_entry(plane, page, group, 0), used_bytes);
+            memset(at + used_bytes, 0, plane->group_bytes - used_bytes);
+        }
+    }
+}
+
+void em_cpu_write_page(em_backend *backend, int32_t page, int slots, const void *bytes) {
+    const em_cpu *cpu = (em_cpu *)backend;
+    const uint8_t *at = bytes;
+    for (int i = 0; i < plane_count(cpu); i++) {
+        const em_plane *plane = plane_at(cpu, i);
+        for (int group = 0; group < plane->groups; group++, at += plane->group_bytes)
+            memcpy(em_plane_entry(plane, page, group, 0), at, slots * plane->entry_bytes);
+    }
+}
+
 typedef struct {
     const em_cpu *cpu;
     int32_t page;
     int first_slot;
 } random_job;
 
-static void randomise_plane(const random_job *job, const em_plane *plane, uint64_t *random) {
+static void randomise_plane(void *argument, int index, int thread) {
+    (void)thread;
+    const random_job *job = argument;
+    const em_plane *plane = plane_at(job->cpu, index);
     const float unit_variance_span = 3.4641F;
-    for (int group = 0; plane->data && group < plane->groups; group++) {
+    uint64_t random = (uint64_t)job->page << 32 | (uint64_t)index;
+    for (int group = 0; group < plane->groups; group++) {
         for (int slot = job->first_slot; slot < job->cpu->sizes->block_tokens; slot++) {
             float entry[EM_MAX_HEAD_WIDTH];
             for (int i = 0; i < plane->width; i++)
-                entry[i] = ((float)em_random_unit(random) - 0.5F) * unit_variance_span;
+                entry[i] = ((float)em_random_unit(&random) - 0.5F) * unit_variance_span;
             plane->type->encode(em_plane_entry(plane, job->page, group, slot), entry, plane->width);
         }
     }
 }
 
-static void randomise_layer(void *argument, int layer, int thread) {
-    (void)thread;
-    const random_job *job = argument;
-    const em_layer_cache *cache = &job->cpu->cache[layer];
-    uint64_t random = (uint64_t)job->page << 32 | (uint64_t)layer;
-    randomise_plane(job, &cache->keys, &random);
-    randomise_plane(job, &cache->values, &random);
-    randomise_plane(job, &cache->index_keys, &random);
-}
-
 void em_cpu_randomise_page(em_backend *backend, int32_t page, int first_slot) {
     random_job job = {(em_cpu *)backend, page, first_slot};
-    em_threads_run(job.cpu->threads, randomise_layer, &job, job.cpu->sizes->layers);
+    em_threads_run(job.cpu->threads, randomise_plane, &job, plane_count(job.cpu));
 }

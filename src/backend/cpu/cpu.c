@@ -114,6 +114,9 @@ static const em_steps cpu_steps = {
     .head = head,
     .read_blocks = read_blocks,
     .read_experts = read_experts,
+    .copy_page = em_cpu_copy_page,
+    .read_page = em_cpu_read_page,
+    .write_page = em_cpu_write_page,
     .randomise_page = em_cpu_randomise_page,
     .free = free_cpu,
 };

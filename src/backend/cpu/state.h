@@ -12,8 +12,12 @@ typedef struct {
     size_t entry_bytes, group_bytes, page_bytes;
 } em_plane;
 
-typedef struct {
-    em_plane keys, values, index_keys;
+enum { EM_LAYER_PLANES = 3 };
+typedef union {
+    struct {
+        em_plane keys, values, index_keys;
+    };
+    em_plane planes[EM_LAYER_PLANES];
 } em_layer_cache;
 
 // Rows on their way into matrix products, as floats and, where the kernels take them, as 8-bit chunks.
@@ -100,6 +104,9 @@ emtri_status em_cpu_cache_create(em_cpu *cpu, emtri_error *error);
 void em_cpu_cache_free(em_cpu *cpu);
 // Stores one position's entries, [groups][width].
 void em_plane_store(const em_plane *plane, int32_t page, int slot, const float *entries);
+void em_cpu_copy_page(em_backend *backend, int32_t to, int32_t from, int slots);
+void em_cpu_read_page(em_backend *backend, int32_t page, int slots, void *out);
+void em_cpu_write_page(em_backend *backend, int32_t page, int slots, const void *bytes);
 void em_cpu_randomise_page(em_backend *backend, int32_t page, int first_slot);
 
 // project.c

@@ -1,0 +1,34 @@
+// Continuous batching: one thread runs many jobs of tokens over one pool of pages, with a prefix cache behind it.
+// It knows no text. Every call is thread-safe.
+#pragma once
+
+#include "emtri.h"
+
+typedef struct em_scheduler em_scheduler;
+typedef struct em_job em_job;
+
+// Called on the scheduler's thread, so they must not block. A job that is preempted and resumed notices nothing.
+typedef struct {
+    // Of the prompt's tokens, `reused` came from the cache and `evaluated`, which includes those, are done.
+    void (*progress)(void *user, int reused, int evaluated);
+    // Takes the logits after the job's latest token, which it may overwrite. It gives the next token, or false to end
+    // the job; it must end the job when the prompt and the tokens given fill the context.
+    bool (*next_token)(void *user, float *logits, int32_t *token);
+    // Exactly once, and last: EMTRI_OK, EMTRI_INTERRUPTED after a cancellation, or a failure with its message.
+    void (*finish)(void *user, emtri_status status, const emtri_error *error);
+    void *user;
+} em_job_callbacks;
+
+emtri_status em_scheduler_create(em_scheduler **scheduler, const emtri_model *model,
+                                 const emtri_service_options *options, emtri_error *error);
+// Finishes the jobs that are left as cancelled, and saves the cache.
+void em_scheduler_free(em_scheduler *scheduler);
+const emtri_engine_info *em_scheduler_describe(const em_scheduler *scheduler);
+emtri_service_stats em_scheduler_read_stats(em_scheduler *scheduler, emtri_slot *slots, int slot_capacity);
+
+// Copies the prompt. It refuses one that is empty, has a bad id or leaves no room for a token, and then calls nothing.
+// Callbacks may run before it returns.
+emtri_status em_scheduler_submit(em_scheduler *scheduler, const int32_t *prompt, int count,
+                                 const em_job_callbacks *callbacks, em_job **job, emtri_error *error);
+// Gives up the handle, once for each job, and cancels the job if it has not finished. It does not wait for `finish`.
+void em_scheduler_release(em_scheduler *scheduler, em_job *job);
