@@ -36,7 +36,8 @@ static void flush(em_splitter *splitter) {
     if (splitter->ready_bytes == 0)
         return;
     const emtri_event_kind kind = em_splitter_in_reasoning(splitter) ? EMTRI_EVENT_REASONING : EMTRI_EVENT_TEXT;
-    splitter->emit(splitter->user, &(emtri_event){kind, splitter->ready, splitter->ready_bytes});
+    splitter->emit(splitter->user,
+                   &(emtri_event){.kind = kind, .text = splitter->ready, .length = splitter->ready_bytes});
     splitter->ready_bytes = 0;
 }
 
