@@ -44,10 +44,15 @@ emtri_status emtri_conversation_add(emtri_conversation *conversation, emtri_role
                                     [EMTRI_ROLE_ASSISTANT] = EM_ROLE_ASSISTANT};
     if ((size_t)role >= EM_COUNT(roles))
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "%d is no role", (int)role);
-    EM_TRY(em_utf8_check((em_string){text, length}, error));
+    return em_conversation_add_text(conversation, roles[role], (em_string){text, length}, error);
+}
+
+emtri_status em_conversation_add_text(emtri_conversation *conversation, em_role role, em_string text,
+                                      emtri_error *error) {
+    EM_TRY(em_utf8_check(text, error));
     em_message *message;
-    EM_TRY(em_conversation_append(conversation, roles[role], &message, error));
-    em_buffer_append(&message->text, (em_string){text, length});
+    EM_TRY(em_conversation_append(conversation, role, &message, error));
+    em_buffer_append(&message->text, text);
     const emtri_status status = em_buffer_status(&message->text, error);
     if (status != EMTRI_OK)
         emtri_conversation_drop_last(conversation);

@@ -52,6 +52,11 @@ struct emtri_conversation {
 // Appends an empty message. `*message` is valid until the next one is appended.
 emtri_status em_conversation_append(emtri_conversation *conversation, em_role role, em_message **message,
                                     emtri_error *error);
+// Appends a message of checked text, or nothing.
+emtri_status em_conversation_add_text(emtri_conversation *conversation, em_role role, em_string text,
+                                      emtri_error *error);
+// Replaces the tools by a list, or NULL, of functions with or without their wrapper. It keeps and may edit them.
+emtri_status em_conversation_read_tools(emtri_conversation *conversation, const json_t *tools, emtri_error *error);
 
 // `marker` is EM_IMAGE or EM_VIDEO.
 emtri_status em_message_add_media(em_message *message, const char *marker, emtri_error *error);

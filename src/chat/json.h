@@ -21,6 +21,8 @@ json_t *em_json_member(const json_t *object, const char *key);
 
 // As json.dumps(value, ensure_ascii=False).
 void em_json_write(em_buffer *out, json_t *value);
+// A string, or a part of one, without its quotes.
+void em_json_write_escaped(em_buffer *out, em_string text);
 
 // The key that an iterator of jansson stands at.
 static inline em_string em_json_key(void *iterator) {

@@ -88,8 +88,7 @@ static void write_escape(em_buffer *out, uint8_t byte) {
     em_buffer_append_text(out, text);
 }
 
-static void write_string(em_buffer *out, em_string text) {
-    em_buffer_append_text(out, "\"");
+void em_json_write_escaped(em_buffer *out, em_string text) {
     size_t written = 0;
     for (size_t at = 0; at < text.length; at++) {
         const uint8_t byte = (uint8_t)text.data[at];
@@ -100,6 +99,11 @@ static void write_string(em_buffer *out, em_string text) {
         written = at + 1;
     }
     em_buffer_append(out, (em_string){text.data + written, text.length - written});
+}
+
+static void write_string(em_buffer *out, em_string text) {
+    em_buffer_append_text(out, "\"");
+    em_json_write_escaped(out, text);
     em_buffer_append_text(out, "\"");
 }
 

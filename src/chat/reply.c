@@ -1,8 +1,9 @@
 // Generates one turn of the assistant: the prompt, then draw, split and append until something ends it.
 #include "base/system.h"
 #include "chat/markers.h"
+#include "chat/parser.h"
 #include "chat/prompt.h"
-#include "chat/splitter.h"
+#include "chat/turn.h"
 #include "chat/vocabulary.h"
 #include "engine/sampler.h"
 
@@ -15,9 +16,9 @@ typedef struct {
     emtri_reply_options options;
     emtri_sampler *sampler;
     const float *logits;
-    em_splitter splitter;
+    em_parser parser;
     bool interrupted;
-    em_message turn;
+    em_turn_builder builder;
     emtri_reply_summary summary;
 } reply;
 
@@ -55,8 +56,7 @@ static emtri_status evaluate_prompt(reply *run, const emtri_conversation *conver
 // The turn keeps even what comes after the caller has asked to stop, so that its text and its tokens agree.
 static void take_event(void *user, const emtri_event *event) {
     reply *run = user;
-    em_buffer *part = event->kind == EMTRI_EVENT_REASONING ? &run->turn.reasoning : &run->turn.text;
-    em_buffer_append(part, (em_string){event->text, event->length});
+    em_turn_builder_take(&run->builder, event);
     if (run->options.on_event && !run->interrupted)
         run->interrupted = !run->options.on_event(run->options.user, event);
 }
@@ -67,7 +67,7 @@ static emtri_status remember_marker(reply *run, const char *marker, emtri_error 
     int count;
     emtri_status status = emtri_tokenize(run->vocabulary, marker, strlen(marker), false, &tokens, &count, error);
     for (int i = 0; i < count && status == EMTRI_OK; i++)
-        status = em_token_list_add(&run->turn.generated, tokens[i], error);
+        status = em_token_list_add(&run->builder.turn.generated, tokens[i], error);
     free(tokens);
     return status;
 }
@@ -92,9 +92,9 @@ static emtri_status draw_tokens(reply *run, emtri_error *error) {
         EM_TRY(emtri_sampler_draw(run->sampler, run->logits, &token, error));
         if (token == turn_end)
             return EMTRI_OK;
-        EM_TRY(em_token_list_add(&run->turn.generated, token, error));
+        EM_TRY(em_token_list_add(&run->builder.turn.generated, token, error));
         run->summary.generated_tokens++;
-        em_splitter_push(&run->splitter, em_token_text(&tokenizer->table, token));
+        EM_TRY(em_parser_push(&run->parser, em_token_text(&tokenizer->table, token), error));
         if (is_cut_short(run))
             return EMTRI_OK;
         const emtri_status status = emtri_sequence_append(run->sequence, token, &run->logits, error);
@@ -106,29 +106,29 @@ static emtri_status draw_tokens(reply *run, emtri_error *error) {
     }
 }
 
-static emtri_status generate(reply *run, const char *prompt_end, emtri_error *error) {
+static emtri_status generate(reply *run, const json_t *tools, const char *prompt_end, emtri_error *error) {
     const double start = em_seconds();
-    run->splitter = em_splitter_start(em_string_of(prompt_end), take_event, run);
+    EM_TRY(
+        em_parser_start(&run->parser, em_split_state_after(em_string_of(prompt_end)), tools, take_event, run, error));
     EM_TRY(remember_marker(run, prompt_end, error));
     EM_TRY(draw_tokens(run, error));
-    em_splitter_finish(&run->splitter);
+    EM_TRY(em_parser_finish(&run->parser, error));
     // The model has never seen a finished turn whose reasoning is open.
-    if (em_splitter_in_reasoning(&run->splitter))
+    if (em_splitter_in_reasoning(&run->parser.splitter))
         EM_TRY(remember_marker(run, EM_THINK_END, error));
     run->summary.generation_seconds = em_seconds() - start;
-    EM_TRY(em_buffer_status(&run->turn.reasoning, error));
-    return em_buffer_status(&run->turn.text, error);
+    return em_turn_builder_status(&run->builder, error);
 }
 
 static emtri_status run_reply(reply *run, emtri_conversation *conversation, emtri_error *error) {
     EM_TRY(check_request(conversation, run->options.max_tokens, error));
     EM_TRY(create_sampler(run, error));
     EM_TRY(evaluate_prompt(run, conversation, error));
-    EM_TRY(generate(run, em_thinking_marker(conversation->thinking), error));
+    EM_TRY(generate(run, conversation->tools, em_thinking_marker(conversation->thinking), error));
     em_message *added;
     EM_TRY(em_conversation_append(conversation, EM_ROLE_ASSISTANT, &added, error));
-    *added = run->turn;
-    run->turn = (em_message){0};
+    *added = run->builder.turn;
+    run->builder.turn = (em_message){0};
     return EMTRI_OK;
 }
 
@@ -140,14 +140,15 @@ emtri_status emtri_chat_reply(emtri_sequence *sequence, const emtri_vocabulary *
         .engine = emtri_engine_describe(emtri_sequence_engine(sequence)),
         .vocabulary = vocabulary,
         .options = options ? *options : (emtri_reply_options){0},
-        .turn = {.role = EM_ROLE_ASSISTANT,
-                 .has_reasoning = true,
-                 .generated_with = vocabulary->tokenizer.table.fingerprint},
+        .builder.turn = {.role = EM_ROLE_ASSISTANT,
+                         .has_reasoning = true,
+                         .generated_with = vocabulary->tokenizer.table.fingerprint},
         .summary = {.finish = EMTRI_FINISH_STOP},
     };
     const emtri_status status = run_reply(&run, conversation, error);
     emtri_sampler_free(run.sampler);
-    em_message_clear(&run.turn);
+    em_parser_free(&run.parser);
+    em_turn_builder_free(&run.builder);
     if (summary)
         *summary = run.summary;
     return status;

@@ -1,9 +1,14 @@
 #include "chat/schema.h"
 
-#include "base/scan.h"
+#include "text/slices.h"
 
 #include <ctype.h>
 #include <stdlib.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+enum { MAX_MATCH_STEPS = 10000 };
 
 // Cuts the text before the first `separator`, or all of it, off `*rest`.
 static em_string take_until(em_string *rest, char separator) {
@@ -57,7 +62,7 @@ static json_t *follow_pointer(json_t *value, em_string pointer) {
 // The first object in `value` whose member `key` is the string `wanted`.
 static json_t *find_labelled(json_t *value, const char *key, em_string wanted) {
     const em_string label = em_json_string(json_object_get(value, key));
-    if (label.data && label.length == wanted.length && em_string_has_prefix(label, wanted))
+    if (label.data && em_strings_equal(label, wanted))
         return value;
     json_t *found = NULL;
     for (size_t i = 0; !found && i < json_array_size(value); i++)
@@ -91,4 +96,30 @@ json_t *em_schema_resolve(json_t *root, em_string reference) {
         em_buffer_free(&fragment);
     }
     return json_is_object(found) || json_is_boolean(found) ? found : NULL;
+}
+
+json_t *em_schema_of_entry(const json_t *array_schema, size_t index) {
+    json_t *items = json_object_get(array_schema, "items");
+    // Before 2020, a tuple was a list under `items`.
+    const bool is_old_tuple = json_is_array(items);
+    json_t *fixed = json_array_get(is_old_tuple ? items : json_object_get(array_schema, "prefixItems"), index);
+    if (fixed)
+        return fixed;
+    return is_old_tuple ? json_object_get(array_schema, "additionalItems") : items;
+}
+
+bool em_schema_pattern_matches(em_string pattern, em_string name) {
+    // The last two read \uXXXX and $ as JavaScript does.
+    const uint32_t options = PCRE2_UTF | PCRE2_ALT_BSUX | PCRE2_DOLLAR_ENDONLY;
+    int problem;
+    PCRE2_SIZE offset;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.length, options, &problem, &offset, NULL);
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    pcre2_match_context *limits = pcre2_match_context_create(NULL);
+    const bool matches = code && match && limits && pcre2_set_match_limit(limits, MAX_MATCH_STEPS) == 0 &&
+                         pcre2_match(code, (PCRE2_SPTR)name.data, name.length, 0, 0, match, limits) >= 0;
+    pcre2_match_context_free(limits);
+    pcre2_match_data_free(match);
+    pcre2_code_free(code);
+    return matches;
 }

@@ -11,21 +11,28 @@ typedef struct {
     const char *marker;
 } transition;
 
-// A marker that leads to text is part of that text. The others are dropped.
+// Every marker that leads to text is the prefix of a tag.
 static const transition transitions[] = {
     {EM_SPLIT_BEFORE_TEXT, EM_SPLIT_BEFORE_REASONING, EM_THINK_START},
     {EM_SPLIT_BEFORE_TEXT, EM_SPLIT_BEFORE_TEXT, EM_THINK_END},
+    {EM_SPLIT_BEFORE_TEXT, EM_SPLIT_TEXT, EM_TAG_PREFIX},
     {EM_SPLIT_BEFORE_REASONING, EM_SPLIT_BEFORE_REASONING, EM_THINK_START},
     {EM_SPLIT_BEFORE_REASONING, EM_SPLIT_BEFORE_TEXT, EM_THINK_END},
     {EM_SPLIT_BEFORE_REASONING, EM_SPLIT_TEXT, EM_TAG_PREFIX},
     {EM_SPLIT_REASONING, EM_SPLIT_BEFORE_TEXT, EM_THINK_END},
     {EM_SPLIT_REASONING, EM_SPLIT_TEXT, EM_TAG_PREFIX},
+    {EM_SPLIT_TEXT, EM_SPLIT_TEXT, EM_TAG_PREFIX},
 };
 
-em_splitter em_splitter_start(em_string prompt_end, void (*emit)(void *user, const emtri_event *event), void *user) {
-    const bool is_open = em_string_ends_with(prompt_end, EM_THINK_START);
-    return (em_splitter){
-        .emit = emit, .user = user, .state = is_open ? EM_SPLIT_BEFORE_REASONING : EM_SPLIT_BEFORE_TEXT};
+em_split_state em_split_state_after(em_string prompt_end) {
+    return em_string_ends_with(prompt_end, EM_THINK_START) ? EM_SPLIT_BEFORE_REASONING : EM_SPLIT_BEFORE_TEXT;
+}
+
+bool em_splitter_obeys(const em_splitter *splitter, em_string bytes) {
+    for (size_t i = 0; i < EM_COUNT(transitions); i++)
+        if (transitions[i].from == splitter->state && em_string_is(bytes, transitions[i].marker))
+            return true;
+    return false;
 }
 
 bool em_splitter_in_reasoning(const em_splitter *splitter) {
@@ -35,9 +42,8 @@ bool em_splitter_in_reasoning(const em_splitter *splitter) {
 static void flush(em_splitter *splitter) {
     if (splitter->ready_bytes == 0)
         return;
-    const emtri_event_kind kind = em_splitter_in_reasoning(splitter) ? EMTRI_EVENT_REASONING : EMTRI_EVENT_TEXT;
-    splitter->emit(splitter->user,
-                   &(emtri_event){.kind = kind, .text = splitter->ready, .length = splitter->ready_bytes});
+    const em_piece_kind kind = em_splitter_in_reasoning(splitter) ? EM_PIECE_REASONING : EM_PIECE_ANSWER;
+    splitter->emit(splitter->user, kind, (em_string){splitter->ready, splitter->ready_bytes});
     splitter->ready_bytes = 0;
 }
 
@@ -47,7 +53,7 @@ static void pass_on(em_splitter *splitter, em_string character) {
     memcpy(splitter->ready + splitter->ready_bytes, character.data, character.length);
     splitter->ready_bytes += character.length;
     // White space begins neither part, so a stray newline before a marker does not put the reasoning into the text.
-    if (!em_is_blank(character.data[0]))
+    if (!em_is_blank(character.data[0]) && splitter->state != EM_SPLIT_RAW)
         splitter->state = em_splitter_in_reasoning(splitter) ? EM_SPLIT_REASONING : EM_SPLIT_TEXT;
 }
 
@@ -81,8 +87,9 @@ static bool release_next(em_splitter *splitter, bool at_end) {
         if (em_string_has_prefix(held, marker)) {
             flush(splitter);
             splitter->state = transitions[i].to;
-            if (splitter->state != EM_SPLIT_TEXT)
-                drop_held(splitter, marker.length);
+            drop_held(splitter, marker.length);
+            if (splitter->state == EM_SPLIT_TEXT)
+                splitter->emit(splitter->user, EM_PIECE_TAG_PREFIX, marker);
             return true;
         }
         if (!at_end && em_string_has_prefix(marker, held))

@@ -10,7 +10,7 @@
 
 static void check_split(const char *prompt_end, const char *output, const char *reasoning, const char *text) {
     uint64_t random = 1;
-    transcript heard = transcript_of_split(prompt_end, em_string_of(output), 1, &random);
+    transcript heard = transcript_of_parse(NULL, prompt_end, em_string_of(output), 1, &random);
     assert_string_equal(transcript_reasoning(&heard), reasoning);
     assert_string_equal(transcript_text(&heard), text);
     transcript_free(&heard);
@@ -33,10 +33,10 @@ static void spare_markers_are_dropped_until_text_begins(void **state) {
     check_split("", OPEN "a" OPEN CLOSE "b" CLOSE OPEN, "a" OPEN, "b" CLOSE OPEN);
 }
 
-static void a_call_ends_the_reasoning_and_passes_as_text(void **state) {
+static void a_tag_ends_the_reasoning(void **state) {
     (void)state;
-    check_split(OPEN, "a" TAG "<tool_call>" CLOSE, "a", TAG "<tool_call>" CLOSE);
-    check_split(OPEN, TAG, "", TAG);
+    check_split(OPEN, "a" TAG "<tool_call>" CLOSE, "a", CLOSE);
+    check_split(OPEN, TAG "b", "", TAG "b");
 }
 
 static void the_start_of_a_marker_is_released(void **state) {
@@ -59,10 +59,9 @@ static void any_cut_of_the_stream_gives_the_same(void **state) {
         em_buffer output = {0};
         append_fragments(&output, fragments, EM_COUNT(fragments), round % 10 ? 10 : 300, &random);
         const char *prompt_end = round % 3 ? "" : OPEN;
-        transcript whole = transcript_of_split(prompt_end, em_buffer_string(&output), SIZE_MAX, &random);
-        transcript cut = transcript_of_split(prompt_end, em_buffer_string(&output), 1 + round % 7, &random);
-        assert_string_equal(transcript_reasoning(&cut), transcript_reasoning(&whole));
-        assert_string_equal(transcript_text(&cut), transcript_text(&whole));
+        transcript whole = transcript_of_parse(NULL, prompt_end, em_buffer_string(&output), SIZE_MAX, &random);
+        transcript cut = transcript_of_parse(NULL, prompt_end, em_buffer_string(&output), 1 + round % 7, &random);
+        assert_transcripts_equal(&cut, &whole);
         transcript_free(&whole);
         transcript_free(&cut);
         em_buffer_free(&output);
@@ -73,7 +72,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_prompts_end_says_where_the_reply_begins),
         cmocka_unit_test(spare_markers_are_dropped_until_text_begins),
-        cmocka_unit_test(a_call_ends_the_reasoning_and_passes_as_text),
+        cmocka_unit_test(a_tag_ends_the_reasoning),
         cmocka_unit_test(the_start_of_a_marker_is_released),
         cmocka_unit_test(broken_characters_are_replaced),
         cmocka_unit_test(any_cut_of_the_stream_gives_the_same),

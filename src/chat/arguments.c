@@ -1,0 +1,375 @@
+#include "chat/arguments.h"
+
+#include "chat/markers.h"
+#include "text/slices.h"
+
+#include <stdlib.h>
+
+enum {
+    // Together they stay below EM_JSON_MAX_DEPTH, so that a request can bring the arguments back.
+    MAX_ELEMENT_DEPTH = 128,
+    MAX_JSON_TEXT_DEPTH = 64,
+    MAX_UNTYPED_LITERAL_BYTES = 64, // longer text without a schema is a string
+    CONTAINERS = EM_KIND_ARRAY | EM_KIND_OBJECT,
+};
+
+typedef enum {
+    FORM_TEXT,   // no child has come, and nothing is written
+    FORM_STRING, // its text is written as it comes
+    FORM_ARRAY,
+    FORM_OBJECT,
+    FORM_UNDECIDED, // its only child is an `item`, and what follows tells an entry from a member of that name
+} element_form;
+
+typedef struct {
+    em_buffer name;
+    em_shape shape;
+    unsigned kinds;
+    bool takes_any_string;
+    element_form form;
+    size_t children;
+    size_t start;    // where an undecided one begins in `json`
+    bool is_wrapped; // a member amid an array's entries, written as an object of its own
+} element;
+
+struct em_arguments {
+    em_shape_source source;
+    element open[MAX_ELEMENT_DEPTH]; // the call's own comes first
+    int depth;
+    int undecided;  // while any element is, `json` is held back
+    em_buffer text; // since the last tag
+    bool has_text;  // it is not blank
+    em_buffer json;
+    bool taken; // `json` was handed out
+    bool failed;
+};
+
+static element *innermost(em_arguments *arguments) {
+    return &arguments->open[arguments->depth - 1];
+}
+
+static em_buffer *output(em_arguments *arguments) {
+    if (arguments->taken)
+        em_buffer_clear(&arguments->json);
+    arguments->taken = false;
+    return &arguments->json;
+}
+
+static void put(em_arguments *arguments, const char *text) {
+    em_buffer_append_text(output(arguments), text);
+}
+
+static void clear_text(em_arguments *arguments) {
+    em_buffer_clear(&arguments->text);
+    arguments->has_text = false;
+}
+
+static void push(em_arguments *arguments, em_string name, em_shape shape) {
+    element *added = &arguments->open[arguments->depth++];
+    *added = (element){.shape = shape,
+                       .kinds = em_shape_kinds(&shape),
+                       .takes_any_string = em_shape_names(&shape, EM_KIND_STRING, NULL)};
+    em_buffer_append(&added->name, name);
+    arguments->failed |= added->name.failed;
+    clear_text(arguments);
+}
+
+static void pop(em_arguments *arguments) {
+    em_buffer_free(&innermost(arguments)->name);
+    em_shape_free(&innermost(arguments)->shape);
+    arguments->depth--;
+    clear_text(arguments);
+}
+
+em_arguments *em_arguments_create(json_t *schema) {
+    em_arguments *arguments = calloc(1, sizeof *arguments);
+    if (!arguments)
+        return NULL;
+    arguments->source.root = schema;
+    push(arguments, em_string_of(""), em_shape_of_root(&arguments->source));
+    // Whatever the schema says.
+    arguments->open[0].kinds = EM_KIND_OBJECT;
+    arguments->open[0].takes_any_string = false;
+    return arguments;
+}
+
+void em_arguments_free(em_arguments *arguments) {
+    if (!arguments)
+        return;
+    while (arguments->depth > 0)
+        pop(arguments);
+    json_decref(arguments->source.targets);
+    em_buffer_free(&arguments->text);
+    em_buffer_free(&arguments->json);
+    free(arguments);
+}
+
+em_string em_arguments_take(em_arguments *arguments) {
+    if (arguments->undecided > 0 || em_arguments_out_of_memory(arguments))
+        return em_string_of("");
+    const em_string json = em_buffer_string(output(arguments));
+    arguments->taken = true;
+    return json;
+}
+
+bool em_arguments_out_of_memory(const em_arguments *arguments) {
+    return arguments->failed || arguments->source.failed || arguments->text.failed || arguments->json.failed;
+}
+
+// ---- Text ----
+
+void em_arguments_add_text(em_arguments *arguments, em_string text) {
+    element *current = innermost(arguments);
+    em_buffer_append(&arguments->text, text);
+    arguments->has_text |= em_trim(text).length > 0;
+    const bool is_string =
+        current->takes_any_string || (current->kinds == 0 && arguments->text.length > MAX_UNTYPED_LITERAL_BYTES);
+    // Blank text may yet turn out to be the layout before a child.
+    if (current->form == FORM_TEXT && is_string && arguments->has_text) {
+        current->form = FORM_STRING;
+        put(arguments, "\"");
+        text = em_buffer_string(&arguments->text);
+    }
+    if (current->form == FORM_STRING)
+        em_json_write_escaped(output(arguments), text);
+}
+
+static bool nests_within(json_t *value, int levels) {
+    bool fits = levels >= 0;
+    for (size_t i = 0; fits && i < json_array_size(value); i++)
+        fits = nests_within(json_array_get(value, i), levels - 1);
+    for (void *member = json_object_iter(value); fits && member; member = json_object_iter_next(value, member))
+        fits = nests_within(json_object_iter_value(member), levels - 1);
+    return fits;
+}
+
+// NULL unless the text is JSON of one of the kinds.
+static json_t *read_json(em_arguments *arguments, unsigned kinds) {
+    json_t *value;
+    const emtri_status status = em_json_parse(&value, em_buffer_string(&arguments->text), "a value", NULL);
+    arguments->failed |= status == EMTRI_ERROR_MEMORY;
+    if (value && (em_kind_of(value) & kinds) && nests_within(value, MAX_JSON_TEXT_DEPTH))
+        return value;
+    json_decref(value);
+    return NULL;
+}
+
+static json_t *empty_value(unsigned kinds) {
+    if (kinds & EM_KIND_ARRAY)
+        return json_array();
+    if (kinds & EM_KIND_OBJECT)
+        return json_object();
+    return kinds & EM_KIND_NULL ? json_null() : NULL;
+}
+
+// What the text of an element without children stands for, or NULL if it stays `string`.
+static json_t *typed_value(em_arguments *arguments, const json_t *string) {
+    const element *leaf = innermost(arguments);
+    if (arguments->depth == 1) {
+        json_t *given = read_json(arguments, EM_KIND_OBJECT);
+        return given ? given : json_object();
+    }
+    if (leaf->form == FORM_STRING || leaf->kinds == EM_KIND_STRING ||
+        em_shape_names(&leaf->shape, EM_KIND_STRING, string))
+        return NULL;
+    if (!arguments->has_text)
+        return empty_value(leaf->kinds);
+    // The format writes only these three as JSON, so without a schema any other text is a string.
+    return read_json(arguments, leaf->kinds ? ~0U : EM_KIND_NULL | EM_KIND_BOOLEAN | EM_KIND_NUMBER);
+}
+
+// Writes what is left of it. The caller owns the value, which is NULL if memory has run out.
+static json_t *end_leaf(em_arguments *arguments) {
+    const em_string text = em_buffer_string(&arguments->text);
+    json_t *value = json_stringn_nocheck(text.data, text.length);
+    json_t *typed = typed_value(arguments, value);
+    if (typed) {
+        json_decref(value);
+        value = typed;
+    }
+    arguments->failed |= !value;
+    if (innermost(arguments)->form == FORM_STRING)
+        put(arguments, "\"");
+    else
+        em_json_write(output(arguments), value);
+    return value;
+}
+
+// ---- Elements ----
+
+static bool is_leaf(const element *candidate) {
+    return candidate->form == FORM_TEXT || candidate->form == FORM_STRING;
+}
+
+static void decide(em_arguments *arguments, element *container, element_form form) {
+    const em_string opening = em_string_of(form == FORM_ARRAY ? "[" : "{\"item\": ");
+    em_buffer *json = output(arguments);
+    const size_t held_bytes = json->length - container->start;
+    em_buffer_append(json, opening);
+    if (!json->failed) {
+        memmove(json->data + container->start + opening.length, json->data + container->start, held_bytes);
+        memcpy(json->data + container->start, opening.data, opening.length);
+    }
+    container->form = form;
+    arguments->undecided--;
+}
+
+static void begin_container(em_arguments *arguments, element *container, bool first_is_item) {
+    const unsigned kinds = container->kinds & CONTAINERS;
+    if (!first_is_item || kinds == EM_KIND_OBJECT) {
+        container->form = FORM_OBJECT;
+        put(arguments, "{");
+    } else if (kinds == EM_KIND_ARRAY) {
+        container->form = FORM_ARRAY;
+        put(arguments, "[");
+    } else {
+        container->form = FORM_UNDECIDED;
+        container->start = output(arguments)->length;
+        arguments->undecided++;
+    }
+}
+
+// Of the parent's latest child.
+static em_place place_in(const element *parent, em_string name) {
+    const unsigned kinds = parent->form == FORM_ARRAY ? EM_KIND_ARRAY : EM_KIND_OBJECT;
+    return (em_place){parent->form == FORM_UNDECIDED ? CONTAINERS : kinds, name, parent->children - 1};
+}
+
+static bool open_element(em_arguments *arguments, em_string name) {
+    if (arguments->depth == MAX_ELEMENT_DEPTH)
+        return false;
+    element *parent = innermost(arguments);
+    const bool is_item = em_string_is(name, "item");
+    if (parent->form == FORM_TEXT)
+        begin_container(arguments, parent, is_item);
+    else if (parent->form == FORM_UNDECIDED)
+        decide(arguments, parent, is_item ? FORM_ARRAY : FORM_OBJECT);
+    const bool is_wrapped = parent->form == FORM_ARRAY && !is_item;
+    put(arguments, parent->children++ > 0 ? ", " : "");
+    if (parent->form == FORM_OBJECT || is_wrapped) {
+        put(arguments, is_wrapped ? "{\"" : "\"");
+        em_json_write_escaped(output(arguments), name);
+        put(arguments, "\": ");
+    }
+    push(arguments, name,
+         is_wrapped ? (em_shape){0} : em_shape_of_child(&arguments->source, &parent->shape, place_in(parent, name)));
+    innermost(arguments)->is_wrapped = is_wrapped;
+    return true;
+}
+
+static void close_element(em_arguments *arguments) {
+    element *closed = innermost(arguments);
+    if (closed->form == FORM_UNDECIDED)
+        decide(arguments, closed, FORM_ARRAY);
+    json_t *value = NULL;
+    em_kind kind = closed->form == FORM_ARRAY ? EM_KIND_ARRAY : EM_KIND_OBJECT;
+    if (is_leaf(closed)) {
+        value = end_leaf(arguments);
+        kind = em_kind_of(value);
+    } else {
+        put(arguments, kind == EM_KIND_ARRAY ? "]" : "}");
+    }
+    put(arguments, closed->is_wrapped ? "}" : "");
+    if (arguments->depth > 1) {
+        element *parent = closed - 1;
+        em_shape_narrow(&arguments->source, &parent->shape, place_in(parent, em_buffer_string(&closed->name)), kind,
+                        kind & CONTAINERS ? NULL : value);
+    }
+    json_decref(value);
+    pop(arguments);
+}
+
+// Elements that the model left open close with their parent.
+static void close_to_depth(em_arguments *arguments, int depth) {
+    while (arguments->depth > depth)
+        close_element(arguments);
+}
+
+void em_arguments_end(em_arguments *arguments) {
+    close_to_depth(arguments, 0);
+}
+
+// ---- Tags ----
+
+static bool is_closer(em_string tag) {
+    return tag.length > 0 && tag.data[0] == '/';
+}
+
+// The place in `open` of the element that the tag closes, or 0.
+static int closed_by(const em_arguments *arguments, em_string tag) {
+    for (int i = arguments->depth - 1; i > 0 && is_closer(tag); i--)
+        if (em_strings_equal(em_buffer_string(&arguments->open[i].name), em_string_after(tag, 1)))
+            return i;
+    return 0;
+}
+
+bool em_arguments_expect(const em_arguments *arguments, em_string tag) {
+    return closed_by(arguments, tag) > 0 || em_shape_has_member(&arguments->open[arguments->depth - 1].shape, tag);
+}
+
+bool em_arguments_tag_goes_on(const em_arguments *arguments, em_string text) {
+    const element *current = &arguments->open[arguments->depth - 1];
+    if (is_closer(text) && em_string_has_prefix(em_buffer_string(&current->name), em_string_after(text, 1)))
+        return true;
+    return !em_arguments_expect(arguments, (em_string){text.data, text.length - 1}) &&
+           em_shape_has_member_beginning(&current->shape, text);
+}
+
+// Whether the innermost element holds a value that only lacks its closing tag.
+static bool holds_value(em_arguments *arguments) {
+    const element *current = innermost(arguments);
+    const bool is_container = current->kinds != 0 && (current->kinds & ~(CONTAINERS | EM_KIND_NULL)) == 0;
+    return is_leaf(current) && arguments->has_text && !is_container;
+}
+
+// The text is a value whose opening tag is missing, and perhaps that tag's prefix too.
+static bool recover_element(em_arguments *arguments, em_string name) {
+    em_buffer value = arguments->text;
+    arguments->text = (em_buffer){.failed = value.failed};
+    const em_string prefix = em_string_of(EM_TAG_PREFIX);
+    const em_string unindented = em_trim_start(em_buffer_string(&value));
+    const bool opened = open_element(arguments, name);
+    if (opened) {
+        em_arguments_add_text(arguments, em_string_has_prefix(unindented, prefix)
+                                             ? em_string_after(unindented, prefix.length)
+                                             : em_buffer_string(&value));
+        close_element(arguments);
+    }
+    em_buffer_free(&value);
+    return opened;
+}
+
+// A name may begin with a slash, as a path does. It must be declared, or the key of a map that declares none.
+static bool takes_slash_name(const element *parent, em_string name) {
+    const bool may_be_object = parent->kinds == 0 || (parent->kinds & EM_KIND_OBJECT);
+    return em_shape_has_member(&parent->shape, name) ||
+           (may_be_object && parent->form != FORM_ARRAY &&
+            !em_shape_has_member_beginning(&parent->shape, em_string_of("")));
+}
+
+static bool add_unmatched_closer(em_arguments *arguments, em_string tag) {
+    const element *current = innermost(arguments);
+    if (!arguments->has_text && takes_slash_name(current, tag))
+        return open_element(arguments, tag);
+    const bool lost_opener =
+        current->form != FORM_STRING &&
+        em_string_has_prefix(em_trim_start(em_buffer_string(&arguments->text)), em_string_of(EM_TAG_PREFIX));
+    if (is_leaf(current) && arguments->depth > 1 && !lost_opener)
+        close_element(arguments); // its name is misspelt
+    else if (arguments->has_text)
+        return recover_element(arguments, em_string_after(tag, 1));
+    return true;
+}
+
+bool em_arguments_add_tag(em_arguments *arguments, em_string tag) {
+    const int closed = closed_by(arguments, tag);
+    if (closed > 0) {
+        close_to_depth(arguments, closed);
+        return true;
+    }
+    if (is_closer(tag))
+        return add_unmatched_closer(arguments, tag);
+    if (holds_value(arguments))
+        close_element(arguments);
+    return open_element(arguments, tag);
+}
