@@ -4,10 +4,21 @@ if(NOT TEXT_FOUND)
     message(FATAL_ERROR "The tests need PCRE2, utf8proc, jansson and xxHash. `make test` installs them.")
 endif()
 
+# The system's own Python comes first, since that is where a package manager puts numpy and pytest.
+find_program(EMTRI_PYTHON python3 HINTS /usr/bin REQUIRED)
+foreach(seed 0 1)
+    add_custom_command(
+        OUTPUT random-${seed}.gguf
+        COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/tools ${EMTRI_PYTHON}
+                ${CMAKE_CURRENT_SOURCE_DIR}/support/checkpoint.py random-${seed}.gguf ${seed}
+        DEPENDS support/checkpoint.py ${PROJECT_SOURCE_DIR}/tools/architecture.py)
+endforeach()
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
-add_library(test_support STATIC ${support_sources})
+add_library(test_support STATIC ${support_sources} random-0.gguf random-1.gguf)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
-target_compile_definitions(test_support PUBLIC EMTRI_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(test_support PUBLIC EMTRI_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                               EMTRI_TEST_BUILD_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(test_support PUBLIC libemtri PkgConfig::CMOCKA PkgConfig::TEXT)
 
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
@@ -18,3 +29,17 @@ foreach(source ${test_sources})
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+# Each folder of test_*.py files is a pytest run against the built program.
+file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+list(TRANSFORM python_tests REPLACE "/.*" "")
+list(REMOVE_DUPLICATES python_tests)
+foreach(folder ${python_tests})
+    add_test(NAME ${folder}_program COMMAND ${EMTRI_PYTHON} -m pytest -q -p no:cacheprovider tests/${folder}
+             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${folder}_program PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)
+endforeach()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/clients/CMakeLists.txt)
+    add_subdirectory(clients)
+endif()

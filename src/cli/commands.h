@@ -1,0 +1,15 @@
+// The program's commands. Each has a file of its own.
+#pragma once
+
+#include "options.h"
+
+typedef struct {
+    const char *name; // one word, or two
+    const char *usage;
+    const char *summary;
+    const em_option *options[8]; // tables, the command's own first; the rest are NULL
+    int (*run)(void);            // gives the exit status
+} em_command;
+
+extern const em_command run_command, serve_command, eval_command, bench_command;
+extern const em_command inspect_model_command, inspect_tokens_command, inspect_prompt_command, inspect_reply_command;

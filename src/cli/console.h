@@ -1,0 +1,35 @@
+// What the program says on standard error: failures, notes and progress.
+#pragma once
+
+#include "emtri.h"
+
+#include <signal.h>
+
+enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
+
+// Each writes one line. The first two give the exit status that goes with it.
+__attribute__((format(printf, 1, 2))) int em_failure(const char *format, ...);
+__attribute__((format(printf, 1, 2))) int em_usage_error(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void em_note(const char *format, ...);
+
+// EXIT_SUCCESS, or a failure with the library's message.
+int em_report(emtri_status status, const emtri_error *error);
+
+// Returns from the calling function unless `call` gives EXIT_SUCCESS.
+#define EM_PROCEED(call)                                                                                               \
+    do {                                                                                                               \
+        const int proceed_status = (call);                                                                             \
+        if (proceed_status != EXIT_SUCCESS)                                                                            \
+            return proceed_status;                                                                                     \
+    } while (0)
+
+// Prints warnings, shows the progress of whatever takes more than a moment, and stops it once em_interrupted is set.
+emtri_observer em_console_observer(void);
+void em_clear_progress(void);
+
+// After this, Ctrl-C sets em_interrupted and ends a blocking read, and no longer ends the program.
+void em_catch_interrupts(void);
+extern volatile sig_atomic_t em_interrupted;
+
+// Monotonic.
+double em_clock_seconds(void);

@@ -1,0 +1,93 @@
+// Finds the command, parses its options and runs it.
+#include "commands.h"
+#include "console.h"
+#include "shared_options.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const em_command *const commands[] = {
+#if HAS_TEXT
+    &run_command,
+#endif
+#if HAS_SERVER
+    &serve_command,
+#endif
+    &bench_command,
+    &eval_command,
+    &inspect_model_command,
+#if HAS_TEXT
+    &inspect_tokens_command,
+    &inspect_prompt_command,
+    &inspect_reply_command,
+#endif
+    NULL,
+};
+
+static void print_commands(void) {
+    fputs("Emtri runs MiniMax-M3 and M3.1-Flash from GGUF files.\n\nusage: emtri COMMAND [OPTIONS]\n\n", stdout);
+    for (const em_command *const *command = commands; *command; command++)
+        printf("  %-16s%s\n", (*command)->name, (*command)->summary);
+    fputs("\n`emtri COMMAND --help` lists a command's options.\n", stdout);
+    if (!HAS_SERVER)
+        fputs("This build lacks some commands, because CMake did not find their libraries.\n", stdout);
+}
+
+// How many of the words spell the command's name: all of its own, or 0.
+static int words_matched(const em_command *command, int word_count, char **words) {
+    const char *name = command->name;
+    for (int i = 0; i < word_count; i++) {
+        const size_t length = strcspn(name, " ");
+        if (strlen(words[i]) != length || strncmp(words[i], name, length) != 0)
+            return 0;
+        if (!name[length])
+            return i + 1;
+        name += length + 1;
+    }
+    return 0;
+}
+
+static int run_with_options(const em_command *command, int argc, char **argv) {
+    bool wants_help = false;
+    em_set_default_options();
+    if (!em_parse_options(command->options, command->name, argc, argv, &wants_help))
+        return EXIT_USAGE;
+    if (!wants_help)
+        return command->run();
+    printf("usage: emtri %s %s\n\n%s\n", command->name, command->usage, command->summary);
+    em_print_options(command->options);
+    return EXIT_SUCCESS;
+}
+
+static bool asks_for_help(const char *word) {
+    return strcmp(word, "-h") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "help") == 0;
+}
+
+static int dispatch(int word_count, char **words) {
+    if (word_count == 0)
+        return em_usage_error("name a command; see `emtri --help`");
+    for (const em_command *const *command = commands; *command; command++) {
+        const int used = words_matched(*command, word_count, words);
+        if (used)
+            return run_with_options(*command, word_count - used, words + used);
+    }
+    if (asks_for_help(words[0]) || asks_for_help(words[word_count - 1])) {
+        print_commands();
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(words[0], "--version") == 0) {
+        printf("emtri %s\n", emtri_version());
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(words[0], "inspect") == 0)
+        return em_usage_error("inspect needs a subject, as in `emtri inspect model`; see `emtri --help`");
+    return em_usage_error("unknown command \"%s\"; see `emtri --help`", words[0]);
+}
+
+int main(int argc, char **argv) {
+    const int status = dispatch(argc - 1, argv + 1);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS)
+        return em_failure("cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,45 @@
+// Option tables, which give both the parsing and the help.
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef struct em_option em_option;
+
+// Stores `text` in the option's target. On bad text it reports a usage error and gives false.
+typedef bool em_option_reader(const em_option *option, const char *text);
+
+struct em_option {
+    const char *names; // "-m, --model"; NULL ends a table
+    const char *value; // what the help calls the value; NULL for a flag
+    const char *help;  // NULL: accepted, but not listed
+    em_option_reader *read;
+    void *target;
+    double lowest, highest; // for numbers
+};
+
+enum { EM_MAX_LIST_ITEMS = 1024 };
+
+typedef struct {
+    const char *items[EM_MAX_LIST_ITEMS];
+    int count;
+} em_text_list;
+
+typedef struct {
+    int items[EM_MAX_LIST_ITEMS];
+    int count;
+} em_int_list;
+
+em_option_reader em_read_flag;      // bool
+em_option_reader em_read_text;      // const char *
+em_option_reader em_read_int;       // int
+em_option_reader em_read_int64;     // int64_t
+em_option_reader em_read_float;     // float
+em_option_reader em_read_choice;    // an int or enum: the position of the text in a `value` of the form "a|b|c"
+em_option_reader em_read_text_list; // em_text_list: one more item each time
+em_option_reader em_read_int_list;  // em_int_list: more items, separated by commas
+em_option_reader em_read_nothing;   // for an option that only says what is so anyway
+
+// `tables` ends with NULL. Takes `--name=value`, and `_` for `-` in a name. False after a usage error.
+bool em_parse_options(const em_option *const *tables, const char *command, int argc, char **argv, bool *wants_help);
+void em_print_options(const em_option *const *tables);

@@ -1,0 +1,15 @@
+// Shows a reply as it comes: the answer and tool calls on standard output, the reasoning on standard error.
+#pragma once
+
+#include "emtri.h"
+
+#include <stdio.h>
+
+typedef struct {
+    FILE *open_line; // the stream whose line is not yet ended
+    int finished_calls;
+} em_reply_printer;
+
+// For emtri_reply_options. `user` is a zeroed em_reply_printer. It stops the reply after Ctrl-C.
+bool em_print_event(void *user, const emtri_event *event);
+void em_finish_printing(em_reply_printer *printer);

@@ -1,0 +1,26 @@
+// The options that several commands have, and opening what they name.
+#pragma once
+
+#include "emtri.h"
+#include "options.h"
+
+extern const em_option em_file_options[];     // -m, --chat-template-file, --override-kv
+extern const em_option em_indexer_options[];  // --indexer, --dense-attention
+extern const em_option em_engine_options[];   // -t, -c, -ub, the cache types, --exact and how to load
+extern const em_option em_sampling_options[]; // --temp and the like, --reasoning-budget
+
+// What the options came to. The engine's observer is the console.
+emtri_engine_options em_chosen_engine(void);
+// Its `sampling` points to static storage.
+emtri_reply_options em_chosen_reply(void);
+// Whether --reasoning-budget is 0, which as in llama.cpp turns thinking off.
+bool em_chose_no_reasoning(void);
+// NULL without -m, which stands for the demo model.
+const char *em_chosen_model_path(void);
+
+// These report a failure and give an exit status.
+int em_open_model(emtri_model **model);
+int em_open_vocabulary(emtri_vocabulary **vocabulary);
+
+// Call it before parsing.
+void em_set_default_options(void);

@@ -1,0 +1,111 @@
+"""The sizes, GGUF keys and tensors of a MiniMax-M3 model. The defaults are the released sizes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+ARCHITECTURE = "minimax-m3"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    vocabulary: int = 200064
+    width: int = 6144
+    layers: int = 60
+    dense_layers: int = 3  # with a dense FFN
+    first_sparse_layer: int = 3  # M3.1-Flash: 0; a file without an indexer: `layers`
+    dense_width: int = 12288
+    heads: int = 64
+    kv_heads: int = 4
+    head_width: int = 128
+    rotated_width: int = 64
+    experts: int = 128
+    experts_used: int = 4
+    expert_width: int = 3072
+    shared_experts: int = 1
+    index_width: int = 128
+    block_tokens: int = 128
+    chosen_blocks: int = 16
+    local_blocks: int = 1
+    context: int = 1 << 20
+    rope_base: float = 5e6
+    routed_scale: float = 2.0
+
+
+def model_metadata(sizes: Sizes, name: str) -> dict[str, object]:
+    keys: dict[str, object] = {
+        "block_count": sizes.layers,
+        "leading_dense_block_count": sizes.dense_layers,
+        "context_length": sizes.context,
+        "embedding_length": sizes.width,
+        "feed_forward_length": sizes.dense_width,
+        "attention.head_count": sizes.heads,
+        "attention.head_count_kv": sizes.kv_heads,
+        "attention.key_length": sizes.head_width,
+        "attention.value_length": sizes.head_width,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "rope.freq_base": sizes.rope_base,
+        "rope.dimension_count": sizes.rotated_width,
+        "expert_count": sizes.experts,
+        "expert_used_count": sizes.experts_used,
+        "expert_shared_count": sizes.shared_experts,
+        "expert_feed_forward_length": sizes.expert_width,
+        "expert_gating_func": 2,
+        "expert_weights_scale": sizes.routed_scale,
+        "expert_weights_norm": True,
+    }
+    if sizes.first_sparse_layer < sizes.layers:
+        keys |= {
+            "attention.indexer.head_count": sizes.kv_heads,
+            "attention.indexer.key_length": sizes.index_width,
+            "attention.indexer.top_k": sizes.chosen_blocks,
+            "attention.indexer.block_size": sizes.block_tokens,
+            "attention.indexer.local_blocks": sizes.local_blocks,
+        }
+    general: dict[str, object] = {"general.architecture": ARCHITECTURE, "general.name": name}
+    return general | {f"{ARCHITECTURE}.{key}": value for key, value in keys.items()}
+
+
+Shape = tuple[int, ...]  # as in numpy: the row length comes last
+
+
+def ffn_shapes(suffix: str, width: int, hidden_width: int, *stack: int) -> Iterator[tuple[str, Shape]]:
+    yield f"ffn_gate{suffix}.weight", (*stack, hidden_width, width)
+    yield f"ffn_up{suffix}.weight", (*stack, hidden_width, width)
+    yield f"ffn_down{suffix}.weight", (*stack, width, hidden_width)
+
+
+def layer_shapes(sizes: Sizes, layer: int) -> Iterator[tuple[str, Shape]]:
+    yield "attn_norm.weight", (sizes.width,)
+    yield "attn_q.weight", (sizes.heads * sizes.head_width, sizes.width)
+    yield "attn_k.weight", (sizes.kv_heads * sizes.head_width, sizes.width)
+    yield "attn_v.weight", (sizes.kv_heads * sizes.head_width, sizes.width)
+    yield "attn_q_norm.weight", (sizes.head_width,)
+    yield "attn_k_norm.weight", (sizes.head_width,)
+    yield "attn_output.weight", (sizes.width, sizes.heads * sizes.head_width)
+    yield "ffn_norm.weight", (sizes.width,)
+    if layer >= sizes.first_sparse_layer:
+        yield "indexer.q_proj.weight", (sizes.kv_heads * sizes.index_width, sizes.width)
+        yield "indexer.k_proj.weight", (sizes.index_width, sizes.width)
+        yield "indexer.q_norm.weight", (sizes.index_width,)
+        yield "indexer.k_norm.weight", (sizes.index_width,)
+    if layer < sizes.dense_layers:
+        yield from ffn_shapes("", sizes.width, sizes.dense_width)
+        return
+    yield "ffn_gate_inp.weight", (sizes.experts, sizes.width)
+    yield "exp_probs_b.bias", (sizes.experts,)
+    yield from ffn_shapes("_shexp", sizes.width, sizes.shared_experts * sizes.expert_width)
+    yield from ffn_shapes("_exps", sizes.width, sizes.expert_width, sizes.experts)
+
+
+def tensor_shapes(sizes: Sizes) -> Iterator[tuple[str, Shape]]:
+    yield "token_embd.weight", (sizes.vocabulary, sizes.width)
+    yield "output_norm.weight", (sizes.width,)
+    yield "output.weight", (sizes.vocabulary, sizes.width)
+    for layer in range(sizes.layers):
+        for name, shape in layer_shapes(sizes, layer):
+            yield f"blk.{layer}.{name}", shape
+
+
+def stays_float32(name: str, shape: Shape) -> bool:
+    """Converters quantise neither vectors, the router nor the indexer."""
+    return len(shape) == 1 or "ffn_gate_inp" in name or "indexer" in name

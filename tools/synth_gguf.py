@@ -1,0 +1,154 @@
+"""Write a slice for timing: the real widths, few layers, seeded random weights.
+
+Every block is valid, weights have zero mean, activations stay near 1 and routing spreads over all experts.
+"""
+
+import argparse
+import math
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from architecture import Shape, Sizes, model_metadata, stays_float32, tensor_shapes
+from byte_vocabulary import SMALLEST_SIZE, tokenizer_metadata
+from gguf_writer import Tensor, float_tensor, write_gguf
+
+UNIT = 256  # weights in a pool entry: one large block, or eight small ones
+POOL_ENTRIES = 1 << 15  # a tensor is a random sequence of these
+ENTRIES_PER_WRITE = 1 << 14
+
+
+class Quant(NamedTuple):
+    type_id: int
+    block_weights: int
+    block_bytes: int
+    unit_rms: float  # of a random block whose scale is 1
+
+
+QUANTS = {
+    "F32": Quant(0, 1, 4, 1.0),
+    "Q8_0": Quant(8, 32, 34, 74.2),
+    "MXFP4": Quant(39, 32, 17, 5.85),
+    "Q4_K": Quant(12, 256, 144, 225),
+    "Q5_K": Quant(13, 256, 176, 453),
+    "Q6_K": Quant(14, 256, 210, 1382),
+    "IQ2_XXS": Quant(16, 256, 66, 54.4),
+    "IQ2_XS": Quant(17, 256, 74, 56.4),
+    "IQ3_XXS": Quant(18, 256, 98, 143),
+    "IQ3_S": Quant(21, 256, 110, 143),
+    "IQ4_XS": Quant(23, 256, 136, 1259),
+}
+
+
+class Recipe(NamedTuple):
+    gate_and_up: list[str]  # of the routed experts; their layers take the entries in turn
+    down: list[str]
+    rest: str
+
+
+RECIPES = {
+    "q4": Recipe(["Q4_K"], ["Q5_K", "Q6_K"], "Q8_0"),
+    "iq4": Recipe(["IQ4_XS"], ["IQ4_XS"], "Q8_0"),
+    "iq3": Recipe(["IQ3_XXS"], ["IQ3_S"], "Q6_K"),
+    "iq2": Recipe(["IQ2_XS", "IQ2_XXS"], ["IQ3_XXS"], "Q5_K"),
+    "mxfp4": Recipe(["MXFP4"], ["MXFP4"], "Q8_0"),
+}
+
+
+@cache
+def pool(quant: str, rms: float) -> npt.NDArray[np.uint8]:
+    """Return rows of bytes, each holding UNIT zero-mean weights of the given rms."""
+    spec = QUANTS[quant]
+    random = np.random.default_rng(spec.type_id)
+    if quant == "F32":
+        return (random.standard_normal((POOL_ENTRIES, UNIT)) * rms).astype("<f4").view(np.uint8)
+    count = POOL_ENTRIES * UNIT // spec.block_weights
+    blocks = random.integers(0, 256, (count, spec.block_bytes), dtype=np.uint8)
+    scale = rms / spec.unit_rms * random.uniform(0.75, 1.25, (count, 1))
+    if quant == "MXFP4":
+        blocks[:, :1] = np.round(np.log2(scale)) + 128
+        return blocks.reshape(POOL_ENTRIES, -1)
+    if quant == "Q8_0":
+        blocks[blocks == 128] = 0  # quantisers never emit -128
+    if quant in ("Q6_K", "IQ4_XS"):
+        scale *= random.choice((-1, 1), (count, 1))  # their value tables are not symmetric
+    half = scale.astype("<f2")
+    if quant in ("Q4_K", "Q5_K"):  # a group's minimum equal to its scale (32 to 63) centres the codes
+        blocks[:, 4:8] = blocks[:, 8:12] = blocks[:, 4:8] | 0xA0
+        blocks[:, 12:16] = (blocks[:, 12:16] & 15) * 17
+        blocks[:, 2:4] = (half * (7.5 if quant == "Q4_K" else 15.5)).astype("<f2").view(np.uint8)
+    blocks[:, slice(-2, None) if quant == "Q6_K" else slice(2)] = half.view(np.uint8)
+    return blocks.reshape(POOL_ENTRIES, -1)
+
+
+def random_blocks(name: str, quant: str, rms: float, weights: int, seed: int) -> Iterator[bytes]:
+    random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    for done in range(0, weights // UNIT, ENTRIES_PER_WRITE):
+        picks = random.integers(0, POOL_ENTRIES, min(ENTRIES_PER_WRITE, weights // UNIT - done))
+        yield pool(quant, rms).take(picks, axis=0).tobytes()
+
+
+def quant_of(name: str, shape: Shape, sizes: Sizes, recipe: Recipe) -> str:
+    if stays_float32(name, shape):
+        return "F32"
+    if "_exps" not in name:
+        return recipe.rest
+    turns = recipe.down if "ffn_down" in name else recipe.gate_and_up
+    return turns[(int(name.split(".")[1]) - sizes.dense_layers) % len(turns)]
+
+
+def random_tensor(name: str, shape: Shape, quant: str, seed: int) -> Tensor:
+    if len(shape) == 1:
+        return float_tensor(name, np.full(shape, 0 if name.endswith(".bias") else 1, np.float32))
+    gain = 0.25 if "ffn_down" in name or "attn_output" in name else 1
+    rms = 1 if name == "token_embd.weight" else gain / math.sqrt(shape[-1])
+    spec, weights = QUANTS[quant], math.prod(shape)
+    size_bytes = weights // spec.block_weights * spec.block_bytes
+    return Tensor(name, shape[::-1], spec.type_id, size_bytes, random_blocks(name, quant, rms, weights, seed))
+
+
+def write_slice(path: Path, sizes: Sizes, recipe: Recipe, seed: int = 0) -> None:
+    tensors = [
+        random_tensor(name, shape, quant_of(name, shape, sizes, recipe), seed) for name, shape in tensor_shapes(sizes)
+    ]
+    write_gguf(path, model_metadata(sizes, "synthetic slice") | tokenizer_metadata(sizes.vocabulary), tensors)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--recipe", choices=RECIPES, default="q4", help="quantisation mix")
+    parser.add_argument("--rest", choices=QUANTS, help="type of all matrices but the routed experts")
+    parser.add_argument("--dense", type=int, default=0, help="dense layers (real: 3)")
+    parser.add_argument("--moe", type=int, default=2, help="expert layers (real: 57)")
+    parser.add_argument("--experts", type=int, default=128, help="routed experts in a layer")
+    parser.add_argument("--width", type=int, default=3072, help="expert width")
+    parser.add_argument("--vocab", type=int, default=6656, help="3328 for each layer keeps the head's real share")
+    parser.add_argument("--no-indexer", action="store_true", help="the early dialect, without indexer tensors and keys")
+    parser.add_argument("--seed", type=int, default=0, help="selects the weights")
+    args = parser.parse_args()
+    if args.moe < 1 or min(args.dense, args.seed) < 0:
+        parser.error("need at least one expert layer, and no negative count or seed")
+    if args.experts < 4 or args.vocab < SMALLEST_SIZE or args.width < UNIT or args.width % UNIT:
+        parser.error(f"need --experts >= 4, --vocab >= {SMALLEST_SIZE} and --width a positive multiple of {UNIT}")
+    layers = args.dense + args.moe
+    sizes = Sizes(
+        vocabulary=args.vocab,
+        layers=layers,
+        dense_layers=args.dense,
+        first_sparse_layer=layers if args.no_indexer else args.dense,
+        experts=args.experts,
+        expert_width=args.width,
+    )
+    recipe = RECIPES[args.recipe]
+    write_slice(args.output, sizes, recipe._replace(rest=args.rest or recipe.rest), args.seed)
+    print(f"{args.output}: {args.output.stat().st_size / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()
