@@ -1,0 +1,106 @@
+// The chat page's entry: connects the composer, the header and the keyboard to the current chat.
+import { fetchModelName } from "./api.js";
+import { Chat } from "./chat.js";
+import { button, byId, messageOf, submitOnEnter } from "./dom.js";
+import { declareExampleTools, setUpSettings } from "./settings.js";
+
+const STARTERS = [
+  { text: "What can you do?", needsTools: false },
+  { text: "What is the weather in Paris?", needsTools: true },
+  { text: "What is 12 * 7?", needsTools: true },
+];
+const NEAR_END_PIXELS = 40;
+
+const scroller = byId("scroller", HTMLElement);
+const transcript = byId("transcript", HTMLElement);
+const welcome = byId("welcome", HTMLElement);
+const notice = byId("notice", HTMLElement);
+const message = byId("message", HTMLTextAreaElement);
+const sendButton = byId("send", HTMLButtonElement);
+const stopButton = byId("stop", HTMLButtonElement);
+
+let chat = new Chat(showState);
+let followsEnd = true;
+
+function showState() {
+  // The focus would be lost with the button or the field that has just gone.
+  const focused = document.activeElement;
+  if (focused === document.body || focused === stopButton) message.focus();
+  sendButton.hidden = chat.busy;
+  stopButton.hidden = !chat.busy;
+  welcome.hidden = chat.node.hasChildNodes();
+  if (chat.busy) followsEnd = true;
+}
+
+function startChat() {
+  chat.stop();
+  chat = new Chat(showState);
+  transcript.replaceChildren(chat.node);
+  showState();
+  message.focus();
+}
+
+/** @param {string} text */
+function send(text) {
+  notice.textContent = "";
+  message.focus();
+  chat.send(text);
+}
+
+function setUpComposer() {
+  submitOnEnter(message);
+  byId("composer", HTMLFormElement).addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (chat.busy || !message.value.trim()) return;
+    send(message.value);
+    message.value = "";
+  });
+  stopButton.addEventListener("click", () => chat.stop());
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && !event.isComposing && !document.querySelector("dialog[open]")) chat.stop();
+  });
+}
+
+function setUpStarters() {
+  for (const { text, needsTools } of STARTERS) {
+    const starter = button(text, "", () => {
+      if (needsTools) declareExampleTools();
+      send(text);
+    });
+    if (needsTools) starter.title = "Declares the example tools, unless you have your own";
+    byId("starters", HTMLElement).append(starter);
+  }
+}
+
+/** Keeps the end of the chat in view, unless the user has scrolled up to read. */
+function setUpScrolling() {
+  let lastTop = 0;
+  scroller.addEventListener("scroll", () => {
+    const nearEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END_PIXELS;
+    if (nearEnd || scroller.scrollTop < lastTop) followsEnd = nearEnd;
+    lastTop = scroller.scrollTop;
+  });
+  // An opened fold should stay where it is.
+  transcript.addEventListener("click", (event) => {
+    if (!chat.busy && event.target instanceof Element && event.target.closest("summary")) followsEnd = false;
+  });
+  new ResizeObserver(() => {
+    if (followsEnd) scroller.scrollTop = scroller.scrollHeight;
+  }).observe(transcript);
+}
+
+async function showModelName() {
+  try {
+    byId("model", HTMLElement).textContent = await fetchModelName();
+  } catch (error) {
+    notice.textContent = messageOf(error);
+  }
+}
+
+setUpSettings();
+setUpComposer();
+setUpStarters();
+setUpScrolling();
+byId("new-chat", HTMLButtonElement).addEventListener("click", startChat);
+startChat();
+showModelName();
