@@ -43,3 +43,11 @@ endforeach()
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/clients/CMakeLists.txt)
     add_subdirectory(clients)
 endif()
+
+# The benchmarks of inner parts are built with the tests, whose helpers they use, and are run by hand.
+file(GLOB benchmark_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/*.c)
+foreach(source ${benchmark_sources})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE test_support)
+endforeach()

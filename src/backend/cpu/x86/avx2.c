@@ -5,12 +5,6 @@
 
 #include <math.h>
 
-INLINE float largest_lane(__m256 lanes) {
-    __m128 four = _mm_max_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps(lanes, 1));
-    four = _mm_max_ps(four, _mm_movehl_ps(four, four));
-    return _mm_cvtss_f32(_mm_max_ss(four, _mm_movehdup_ps(four)));
-}
-
 // Selects the first `count` lanes, or all of them.
 INLINE __m256i first_lanes(int count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -37,14 +31,19 @@ INLINE __m256 exponential(__m256 x) {
 // Returns the group's scale, and the codes of each half summed down to eight lanes.
 INLINE float quantise_group(int8_t *out, const float *values, __m256 *first_half, __m256 *last_half) {
     __m256 vectors[4];
-    __m256 largest = _mm256_setzero_ps();
+    // Compared as integers, magnitudes keep their order and a NaN is the largest, so it reaches the scale.
+    __m256i largest = _mm256_setzero_si256();
     UNROLL
     for (int i = 0; i < 4; i++) {
         vectors[i] = _mm256_loadu_ps(values + 8 * i);
-        largest = _mm256_max_ps(largest, _mm256_andnot_ps(_mm256_set1_ps(-0.0F), vectors[i]));
+        largest =
+            _mm256_max_epi32(largest, _mm256_and_si256(_mm256_castps_si256(vectors[i]), _mm256_set1_epi32(INT32_MAX)));
     }
+    __m128i four = _mm_max_epi32(_mm256_castsi256_si128(largest), _mm256_extracti128_si256(largest, 1));
+    four = _mm_max_epi32(four, _mm_shuffle_epi32(four, 0x4E));
+    const float magnitude = _mm_cvtss_f32(_mm_castsi128_ps(_mm_max_epi32(four, _mm_shuffle_epi32(four, 0xB1))));
     // The floor keeps the inverse finite.
-    const float scale = EM_MAX(1e-30F, largest_lane(largest)) / 127;
+    const float scale = EM_MAX(1e-30F, magnitude) / 127;
     __m256i codes[4];
     UNROLL
     for (int i = 0; i < 4; i++)
@@ -125,7 +124,9 @@ static float maximum_avx2(const float *values, int count) {
     int done = 0;
     for (; done + 8 <= count; done += 8)
         lanes = _mm256_max_ps(lanes, _mm256_loadu_ps(values + done));
-    float maximum = largest_lane(lanes);
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps(lanes, 1));
+    four = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    float maximum = _mm_cvtss_f32(_mm_max_ss(four, _mm_movehdup_ps(four)));
     for (; done < count; done++)
         maximum = EM_MAX(maximum, values[done]);
     return maximum;
