@@ -8,7 +8,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { DEFAULT_STEP_ROWS = 2048, MAX_STEP_ROWS = 1 << 16, MAX_SEQUENCES = 1024 };
+enum { DEFAULT_STEP_ROWS = 2048, MAX_STEP_ROWS = 1 << 16, MAX_SEQUENCES = 1024, MAX_SPARE_PAGES = 1 << 17 };
+
+// What the pool of pages must hold.
+typedef struct {
+    int contexts;
+    uint64_t spare_bytes;
+} pool_size;
 
 static const emtri_engine_options default_options;
 
@@ -50,41 +56,51 @@ static const em_weight_type *cache_type(emtri_cache_type wanted, bool exact) {
     return em_weight_type_by_id(exact ? EM_F32 : ids[wanted]);
 }
 
-static emtri_status make_plan(emtri_engine *engine, const emtri_engine_options *options, emtri_error *error) {
-    const em_sizes *sizes = &engine->model->sizes;
-    const int context = context_of(engine->model, options);
-    engine->info.context = context;
-    engine->sequence_limit = EM_MAX(options->sequences, 1);
-    const int64_t page_count = (int64_t)EM_DIVIDE_UP(context, sizes->block_tokens) * engine->sequence_limit;
+static uint64_t page_bytes(const emtri_model *model, const em_plan *plan) {
+    const em_sizes *sizes = &model->sizes;
+    const uint64_t head_bytes =
+        em_row_bytes(plan->key_type, sizes->head_width) + em_row_bytes(plan->value_type, sizes->head_width);
+    const uint64_t index_bytes = em_row_bytes(plan->index_type, sizes->index_width) * model->info.sparse_layers;
+    return (head_bytes * sizes->kv_heads * sizes->layers + index_bytes) * sizes->block_tokens;
+}
+
+static emtri_status count_pages(emtri_engine *engine, pool_size pool, emtri_error *error) {
+    engine->context_pages = EM_DIVIDE_UP(engine->info.context, engine->model->sizes.block_tokens);
+    const uint64_t spare_pages = pool.spare_bytes / page_bytes(engine->model, &engine->plan);
+    const uint64_t page_count = (uint64_t)engine->context_pages * pool.contexts + EM_MIN(spare_pages, MAX_SPARE_PAGES);
     if (page_count > INT32_MAX)
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "too many cache pages; use fewer sequences or a smaller context");
+    engine->plan.page_count = (int)page_count;
+    return EMTRI_OK;
+}
+
+static void make_plan(emtri_engine *engine, const emtri_engine_options *options) {
+    const em_sizes *sizes = &engine->model->sizes;
+    engine->info.context = context_of(engine->model, options);
+    engine->sequence_limit = EM_MAX(options->sequences, 1);
     const int step_rows = options->step_rows ? options->step_rows : DEFAULT_STEP_ROWS;
     engine->plan = (em_plan){
         .end_layer = sizes->layers,
         .batch_rows = EM_ROUND_UP(DEFAULT_STEP_ROWS, step_rows),
         .step_rows = step_rows,
-        .page_count = (int)page_count,
         .key_type = cache_type(options->key_cache, options->exact),
         .value_type = cache_type(options->value_cache, options->exact),
         // Coarser index keys would change which blocks are read, so they never follow the keys' type.
         .index_type = cache_type(EMTRI_CACHE_F16, options->exact),
         .exact = options->exact,
     };
-    return EMTRI_OK;
 }
 
 static emtri_status allocate_batch(emtri_engine *engine, emtri_error *error) {
     const em_sizes *sizes = &engine->model->sizes;
-    engine->rows = calloc(engine->plan.batch_rows, sizeof *engine->rows);
-    engine->output_rows = calloc(engine->plan.batch_rows, sizeof *engine->output_rows);
     engine->logs = calloc(engine->plan.batch_rows, sizeof *engine->logs);
     engine->last_logits = calloc(sizes->vocabulary, sizeof *engine->last_logits);
     engine->layer_backends = calloc(sizes->layers, sizeof(em_backend *));
-    if (!engine->rows || !engine->output_rows || !engine->logs || !engine->last_logits || !engine->layer_backends)
+    if (!engine->logs || !engine->last_logits || !engine->layer_backends)
         return EM_OUT_OF_MEMORY(error);
     for (int layer = 0; layer < sizes->layers; layer++)
         engine->layer_backends[layer] = engine->cpu;
-    return EMTRI_OK;
+    return em_work_create(&engine->work, engine->model, engine->layer_backends, &engine->plan, error);
 }
 
 // One token through every layer, so that the first real one finds the scratch memory and the code in place.
@@ -97,10 +113,12 @@ static emtri_status warm_up(emtri_engine *engine, emtri_error *error) {
     return status;
 }
 
-static emtri_status start(emtri_engine *engine, const emtri_engine_options *options, emtri_error *error) {
+static emtri_status start(emtri_engine *engine, const emtri_engine_options *options, pool_size pool,
+                          emtri_error *error) {
     const emtri_model *model = engine->model;
     EM_TRY(check_options(model, options, error));
-    EM_TRY(make_plan(engine, options, error));
+    make_plan(engine, options);
+    EM_TRY(count_pages(engine, pool, error));
     EM_TRY(em_threads_create(&engine->threads, options->threads, error));
     // All that can fail quickly comes before the weights.
     EM_TRY(em_cpu_create(&engine->cpu, model, &engine->weights, engine->threads, &engine->plan, error));
@@ -118,18 +136,30 @@ static emtri_status start(emtri_engine *engine, const emtri_engine_options *opti
     return EMTRI_OK;
 }
 
-emtri_status emtri_engine_create(emtri_engine **engine, const emtri_model *model, const emtri_engine_options *options,
-                                 emtri_error *error) {
+static emtri_status create(emtri_engine **engine, const emtri_model *model, const emtri_engine_options *options,
+                           pool_size pool, emtri_error *error) {
     *engine = calloc(1, sizeof **engine);
     if (!*engine)
         return EM_OUT_OF_MEMORY(error);
     (*engine)->model = model;
-    const emtri_status status = start(*engine, options ? options : &default_options, error);
+    const emtri_status status = start(*engine, options, pool, error);
     if (status != EMTRI_OK) {
         emtri_engine_free(*engine);
         *engine = NULL;
     }
     return status;
+}
+
+emtri_status emtri_engine_create(emtri_engine **engine, const emtri_model *model, const emtri_engine_options *options,
+                                 emtri_error *error) {
+    if (!options)
+        options = &default_options;
+    return create(engine, model, options, (pool_size){.contexts = EM_MAX(options->sequences, 1)}, error);
+}
+
+emtri_status em_engine_create_shared(emtri_engine **engine, const emtri_model *model,
+                                     const emtri_engine_options *options, uint64_t spare_bytes, emtri_error *error) {
+    return create(engine, model, options, (pool_size){.contexts = 1, .spare_bytes = spare_bytes}, error);
 }
 
 const emtri_engine_info *emtri_engine_describe(const emtri_engine *engine) {
@@ -145,8 +175,7 @@ void emtri_engine_free(emtri_engine *engine) {
     em_weights_free(&engine->weights);
     em_threads_free(engine->threads);
     free(engine->layer_backends);
-    free(engine->rows);
-    free(engine->output_rows);
+    em_work_free(&engine->work);
     free(engine->logs);
     free(engine->last_logits);
     free(engine);

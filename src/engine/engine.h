@@ -1,8 +1,8 @@
 // The engine's and the sequences' state.
 #pragma once
 
-#include "engine/forward.h"
 #include "engine/pages.h"
+#include "engine/work.h"
 #include "model/weights.h"
 
 struct emtri_engine {
@@ -16,11 +16,10 @@ struct emtri_engine {
     em_backend **layer_backends;
     em_page_pool pool;
     int sequence_count, sequence_limit;
+    int context_pages; // the pool has these for each sequence; the rest are spare
 
-    // For the batch in hand: [plan.batch_rows].
-    em_row *rows;
-    int *output_rows;
-    em_choice_log *logs;
+    em_work work;
+    em_choice_log *logs; // [plan.batch_rows]
 
     float *last_logits; // [vocabulary]
 };
@@ -33,6 +32,12 @@ struct emtri_sequence {
     bool in_batch;
 };
 
+// An engine whose sequences all share one context's pages, with as many spare ones as fit in `spare_bytes`. Its owner
+// takes pages from the pool and runs the batches itself.
+emtri_status em_engine_create_shared(emtri_engine **engine, const emtri_model *model,
+                                     const emtri_engine_options *options, uint64_t spare_bytes, emtri_error *error);
+
 // Gives the sequence pages for `length` tokens, if the context holds that many.
 emtri_status em_sequence_reserve(emtri_sequence *sequence, int64_t length, emtri_error *error);
+emtri_status em_check_tokens(const emtri_engine *engine, const int32_t *tokens, int count, emtri_error *error);
 emtri_status em_check_length(const emtri_model *model, int context, int64_t length, emtri_error *error);

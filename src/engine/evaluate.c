@@ -25,6 +25,14 @@ static feed_part part_of(const token_run *run, const emtri_feed *feed, int64_t f
     };
 }
 
+emtri_status em_check_tokens(const emtri_engine *engine, const int32_t *tokens, int count, emtri_error *error) {
+    for (int i = 0; i < count; i++)
+        if (tokens[i] < 0 || tokens[i] >= engine->info.vocabulary)
+            return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "token %d has the id %d, outside the vocabulary of %d", i,
+                           tokens[i], engine->info.vocabulary);
+    return EMTRI_OK;
+}
+
 static emtri_status prepare_feed(emtri_engine *engine, const emtri_feed *feed, emtri_error *error) {
     if (feed->sequence->in_batch)
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "a sequence can have only one feed in a batch");
@@ -33,10 +41,7 @@ static emtri_status prepare_feed(emtri_engine *engine, const emtri_feed *feed, e
         (feed->logit_rows && !feed->logits))
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "a feed of %d tokens cannot give %d rows of logits here",
                        feed->count, feed->logit_rows);
-    for (int i = 0; i < feed->count; i++)
-        if (feed->tokens[i] < 0 || feed->tokens[i] >= engine->info.vocabulary)
-            return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "token %d has the id %d, outside the vocabulary of %d", i,
-                           feed->tokens[i], engine->info.vocabulary);
+    EM_TRY(em_check_tokens(engine, feed->tokens, feed->count, error));
     return em_sequence_reserve(feed->sequence, (int64_t)feed->sequence->length + feed->count, error);
 }
 
@@ -47,34 +52,25 @@ static em_choice_log log_of(const emtri_model_info *info, const emtri_feed *feed
                            feed->blocks ? feed->blocks + token * blocks : NULL};
 }
 
-static em_pass assemble_batch(emtri_engine *engine, const token_run *run) {
-    em_pass pass = {
-        .model = engine->model,
-        .backends = engine->layer_backends,
-        .batch.rows = engine->rows,
-        .step_rows = engine->plan.step_rows,
-        .output_rows = engine->output_rows,
-    };
+static void assemble_batch(emtri_engine *engine, const token_run *run) {
+    em_work *work = &engine->work;
+    em_work_clear(work);
     int64_t feed_start = 0;
     for (const emtri_feed *feed = run->feeds; feed < run->feeds + run->feed_count; feed_start += feed++->count) {
         const feed_part part = part_of(run, feed, feed_start);
-        for (int token = part.first; token < part.end; token++) {
-            const int row = pass.batch.row_count++;
-            engine->rows[row] = (em_row){.token = feed->tokens[token],
-                                         .position = feed->sequence->length + token - part.first,
-                                         .pages = feed->sequence->table.pages};
-            engine->logs[row] = log_of(&engine->model->info, feed, token);
-            if (token >= part.first_logit_token)
-                engine->output_rows[pass.output_count++] = row;
-        }
         if (feed->experts || feed->blocks)
-            pass.logs = engine->logs;
+            work->pass.logs = engine->logs;
+        if (part.first == part.end)
+            continue;
+        for (int token = part.first; token < part.end; token++)
+            engine->logs[work->pass.batch.row_count + token - part.first] = log_of(&engine->model->info, feed, token);
+        em_work_add(work, feed->tokens + part.first, part.end - part.first, feed->sequence->length,
+                    feed->sequence->table.pages, part.end - part.first_logit_token);
     }
-    return pass;
 }
 
 // Only now do the tokens count as part of their sequences, so an interrupted batch leaves no trace.
-static void finish_batch(const emtri_engine *engine, const token_run *run, em_pass *pass) {
+static void finish_batch(emtri_engine *engine, const token_run *run) {
     int64_t feed_start = 0;
     int outputs_done = 0;
     for (const emtri_feed *feed = run->feeds; feed < run->feeds + run->feed_count; feed_start += feed++->count) {
@@ -85,21 +81,22 @@ static void finish_batch(const emtri_engine *engine, const token_run *run, em_pa
         if (first_output >= part.end)
             continue;
         float *logits = feed->logits + (size_t)(first_output - part.first_logit_token) * engine->info.vocabulary;
-        em_pass_logits(pass, outputs_done, part.end - first_output, logits);
+        em_pass_logits(&engine->work.pass, outputs_done, part.end - first_output, logits);
         outputs_done += part.end - first_output;
     }
 }
 
 static emtri_status run_batch(emtri_engine *engine, const token_run *run, emtri_error *error) {
-    em_pass pass = assemble_batch(engine, run);
-    const int layers = engine->model->sizes.layers;
-    for (int layer = 0; layer < layers; layer++) {
-        const double tokens_done = (double)run->first + (double)pass.batch.row_count * layer / layers;
+    assemble_batch(engine, run);
+    em_work *work = &engine->work;
+    while (!em_work_is_done(work)) {
+        const double share_done = (double)work->layers_done / engine->model->sizes.layers;
+        const double tokens_done = (double)run->first + work->pass.batch.row_count * share_done;
         if (!em_progress(&engine->observer, EMTRI_STAGE_EVALUATE, tokens_done / (double)run->total))
             return EM_FAIL(error, EMTRI_INTERRUPTED, "interrupted");
-        em_pass_run(&pass, layer, layer + 1);
+        em_work_run_layer(work);
     }
-    finish_batch(engine, run, &pass);
+    finish_batch(engine, run);
     return EMTRI_OK;
 }
 

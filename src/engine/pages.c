@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 // Left to the rest of the system, and to the huge pages that the planes round up to.
@@ -22,7 +21,7 @@ void em_page_pool_free(em_page_pool *pool) {
 // The system hands out memory when it is first written and kills the process if there is none. Asking first turns
 // that into an error.
 static emtri_status check_memory(const em_page_pool *pool, int fresh_pages, emtri_error *error) {
-    const uint64_t bytes = pool->page_bytes * fresh_pages;
+    const uint64_t bytes = pool->page_bytes * (fresh_pages + pool->blank_count);
     const uint64_t total_bytes = pool->page_bytes * pool->touched_count + bytes;
     const uint64_t available = em_available_memory();
     if (bytes + (total_bytes < spare_bytes ? 0 : spare_bytes) <= available)
@@ -35,7 +34,8 @@ static emtri_status check_memory(const em_page_pool *pool, int fresh_pages, emtr
 
 emtri_status em_pages_grow(em_page_pool *pool, em_page_table *table, int count, emtri_error *error) {
     const int fresh_pages = count - table->count - pool->free_count;
-    assert(pool->touched_count + fresh_pages <= pool->capacity);
+    if (fresh_pages > pool->capacity - pool->touched_count)
+        return EM_FAIL(error, EMTRI_ERROR_MEMORY, "all %d cache pages are taken", pool->capacity);
     if (fresh_pages > 0)
         EM_TRY(check_memory(pool, fresh_pages, error));
     while (table->count < count)
@@ -45,5 +45,9 @@ emtri_status em_pages_grow(em_page_pool *pool, em_page_table *table, int count, 
 
 void em_pages_shrink(em_page_pool *pool, em_page_table *table, int count) {
     while (table->count > count)
-        pool->free_pages[pool->free_count++] = table->pages[--table->count];
+        em_page_give_back(pool, table->pages[--table->count]);
+}
+
+void em_page_give_back(em_page_pool *pool, int32_t page) {
+    pool->free_pages[pool->free_count++] = page;
 }

@@ -7,6 +7,7 @@ typedef struct {
     int32_t *free_pages; // a stack of those given back
     int free_count;
     int touched_count; // pages from this number on have never been used, and take no memory
+    int blank_count;   // of those taken, how many the owner says are not written yet
     int capacity;
     uint64_t page_bytes;
 } em_page_pool;
@@ -24,3 +25,5 @@ void em_page_pool_free(em_page_pool *pool);
 // Extends the table, which has room, to at least `count` pages. A failure changes nothing.
 emtri_status em_pages_grow(em_page_pool *pool, em_page_table *table, int count, emtri_error *error);
 void em_pages_shrink(em_page_pool *pool, em_page_table *table, int count);
+// For a page that no table holds.
+void em_page_give_back(em_page_pool *pool, int32_t page);

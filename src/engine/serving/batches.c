@@ -1,0 +1,175 @@
+// Shares the ready jobs' tokens out between the step and the span, and runs both.
+#include "engine/serving/runner.h"
+
+#include "base/system.h"
+
+// A prompt that is this many times shorter than the span does not wait for it.
+enum { SHORTER_BY = 4 };
+
+static bool is_stream(const em_job *job) {
+    return job->path.count > job->prompt_count && job->path.length == job->path.count - 1;
+}
+
+static bool is_free_to_run(const em_runner *runner, const em_job *job) {
+    return job->ready && job != runner->span.job;
+}
+
+static bool any_stream(const em_runner *runner) {
+    for (int i = 0; i < runner->running_count; i++)
+        if (runner->running[i]->ready && is_stream(runner->running[i]))
+            return true;
+    return false;
+}
+
+static bool reaches_last_token(const em_job *job) {
+    return job->path.length + job->rows == job->path.count;
+}
+
+static void add_rows(em_work *work, const em_job *job) {
+    const em_path *path = &job->path;
+    em_work_add(work, path->tokens + path->length, job->rows, path->length, path->table.pages, reaches_last_token(job));
+}
+
+// `logits` are used only if the rows reach the job's last token.
+static void complete_rows(em_runner *runner, em_job *job, float *logits) {
+    const bool has_logits = reaches_last_token(job);
+    em_cache_commit(&runner->cache, &job->path, job->path.length + job->rows);
+    em_job_report_progress(job);
+    if (atomic_load(&job->cancelled)) {
+        em_job_end(job, EMTRI_INTERRUPTED);
+    } else if (has_logits) {
+        runner->stats.generated_tokens++;
+        em_job_advance(job, runner->engine, logits);
+    }
+}
+
+// As many as it wants and has pages for.
+static int rows_possible(const em_runner *runner, const em_job *job) {
+    const int wanted = em_runner_rows_wanted(runner, job);
+    return EM_MIN(wanted, job->path.table.count * runner->cache.trie.block_tokens - job->path.length);
+}
+
+// Prompts that are too long for a chunk take turns.
+static void start_span(em_runner *runner) {
+    const int chunk_rows = em_pace_chunk_rows(&runner->pace);
+    em_job *next = NULL;
+    for (int i = 0; i < runner->running_count; i++) {
+        em_job *job = runner->running[i];
+        const bool is_long = job->path.count - job->path.length > chunk_rows;
+        if (job->ready && is_long && (!next || job->turn < next->turn))
+            next = job;
+    }
+    if (!next)
+        return;
+    next->rows = rows_possible(runner, next);
+    if (any_stream(runner))
+        next->rows = EM_MIN(next->rows, em_pace_span_rows(&runner->pace));
+    em_span *span = &runner->span;
+    span->job = next;
+    span->set_aside = false;
+    em_work_clear(&span->work);
+    add_rows(&span->work, next);
+}
+
+// Sets the rows of every job but the span's, and gives how many are not those of streams.
+static int plan_step(em_runner *runner) {
+    const int chunk_rows = em_pace_chunk_rows(&runner->pace);
+    const int span_rows = runner->span.job ? runner->span.job->rows : 0;
+    const int longest_rider = EM_MAX(chunk_rows, span_rows / SHORTER_BY);
+    const int most_rows = EM_MIN(chunk_rows, runner->engine->plan.batch_rows - runner->running_count);
+    int prompt_rows = 0;
+    for (int i = 0; i < runner->running_count; i++) {
+        em_job *job = runner->running[i];
+        if (job == runner->span.job)
+            continue;
+        job->rows = 0;
+        if (job->ready && is_stream(job)) {
+            job->rows = 1;
+        } else if (job->ready && job->path.count - job->path.length <= longest_rider) {
+            job->rows = EM_MIN(rows_possible(runner, job), most_rows - prompt_rows);
+            prompt_rows += job->rows;
+        }
+    }
+    return prompt_rows;
+}
+
+static bool is_in_step(const em_runner *runner, const em_job *job) {
+    return is_free_to_run(runner, job) && job->rows > 0;
+}
+
+static void set_span_aside(em_span *span) {
+    if (!span->job || span->set_aside || span->work.layers_done == 0)
+        return;
+    em_pass_read_residual(&span->work.pass, span->residual);
+    span->set_aside = true;
+}
+
+static void run_step(em_runner *runner, em_work *work, int prompt_rows) {
+    const double start = em_seconds();
+    while (!em_work_is_done(work))
+        em_work_run_layer(work);
+    em_pass_logits(&work->pass, 0, work->pass.output_count, runner->logits);
+    const double seconds = em_seconds() - start;
+    em_pace_note_step(&runner->pace, prompt_rows, seconds);
+    const double prompt_seconds = seconds * prompt_rows / work->pass.batch.row_count;
+    runner->stats.prompt_seconds += prompt_seconds;
+    runner->stats.generation_seconds += seconds - prompt_seconds;
+    runner->stats.steps++;
+}
+
+void em_runner_step(em_runner *runner) {
+    if (!runner->span.job)
+        start_span(runner);
+    const int prompt_rows = plan_step(runner);
+    em_work *work = &runner->engine->work;
+    em_work_clear(work);
+    for (int i = 0; i < runner->running_count; i++)
+        if (is_in_step(runner, runner->running[i]))
+            add_rows(work, runner->running[i]);
+    if (work->pass.batch.row_count == 0)
+        return;
+    set_span_aside(&runner->span);
+    run_step(runner, work, prompt_rows);
+
+    float *logits = runner->logits;
+    for (int i = 0; i < runner->running_count; i++) {
+        em_job *job = runner->running[i];
+        if (!is_in_step(runner, job))
+            continue;
+        const int logit_count = reaches_last_token(job) ? runner->engine->info.vocabulary : 0;
+        complete_rows(runner, job, logits);
+        logits += logit_count;
+    }
+    em_runner_retire(runner);
+}
+
+static void run_span_layer(em_runner *runner) {
+    em_span *span = &runner->span;
+    const double start = em_seconds();
+    if (span->set_aside)
+        em_pass_write_residual(&span->work.pass, span->work.layers_done, span->residual);
+    span->set_aside = false;
+    em_work_run_layer(&span->work);
+    const double seconds = em_seconds() - start;
+    em_pace_note_span_layer(&runner->pace, span->job->rows, seconds);
+    runner->stats.prompt_seconds += seconds;
+}
+
+void em_runner_advance_span(em_runner *runner) {
+    em_span *span = &runner->span;
+    em_job *job = span->job;
+    if (!job)
+        return;
+    const double deadline = em_seconds() + em_pace_pause_seconds(&runner->pace);
+    do
+        run_span_layer(runner);
+    while (!em_work_is_done(&span->work) && !em_bell_has_rung(runner->bell) && em_seconds() < deadline);
+    if (!em_work_is_done(&span->work))
+        return;
+    em_pass_logits(&span->work.pass, 0, span->work.pass.output_count, runner->logits);
+    runner->stats.steps++;
+    span->job = NULL;
+    job->turn = ++runner->turns;
+    complete_rows(runner, job, runner->logits);
+    em_runner_retire(runner);
+}

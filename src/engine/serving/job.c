@@ -1,0 +1,104 @@
+#include "engine/serving/job.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+static emtri_status check_room(const emtri_engine *engine, int count, emtri_error *error) {
+    if (count < engine->info.context)
+        return EMTRI_OK;
+    return EM_FAIL(error, EMTRI_ERROR_CONTEXT, "%d tokens leave no room for a reply in the context of %d", count,
+                   engine->info.context);
+}
+
+void em_job_free(em_job *job) {
+    free(job->path.tokens);
+    free(job->path.table.pages);
+    free(job);
+}
+
+emtri_status em_job_create(em_job **job, const emtri_engine *engine, const int32_t *prompt, int count,
+                           const em_job_callbacks *callbacks, emtri_error *error) {
+    if (count < 1)
+        return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "the prompt has no tokens");
+    EM_TRY(check_room(engine, count, error));
+    EM_TRY(em_check_tokens(engine, prompt, count, error));
+    em_job *made = malloc(sizeof *made);
+    if (!made)
+        return EM_OUT_OF_MEMORY(error);
+    // Room for the whole context, so that decoding never allocates. Only what is written takes memory.
+    *made = (em_job){.callbacks = *callbacks,
+                     .owners = 2,
+                     .path.tokens = malloc(engine->info.context * sizeof(int32_t)),
+                     .path.table.pages = malloc(engine->context_pages * sizeof(int32_t)),
+                     .path.count = count,
+                     .prompt_count = count};
+    if (!made->path.tokens || !made->path.table.pages) {
+        em_job_free(made);
+        return EM_OUT_OF_MEMORY(error);
+    }
+    memcpy(made->path.tokens, prompt, count * sizeof *prompt);
+    *job = made;
+    return EMTRI_OK;
+}
+
+void em_job_disown(em_job *job) {
+    if (atomic_fetch_sub(&job->owners, 1) == 1)
+        em_job_free(job);
+}
+
+void em_job_end(em_job *job, emtri_status status) {
+    job->ended = true;
+    job->status = status;
+    if (status == EMTRI_INTERRUPTED)
+        em_set_error(&job->error, "the request was cancelled");
+}
+
+void em_job_report_progress(em_job *job) {
+    const int evaluated = EM_MIN(job->path.length, job->prompt_count);
+    if (evaluated <= job->evaluated)
+        return;
+    job->evaluated = evaluated;
+    if (!job->begun)
+        job->reused = evaluated;
+    if (job->callbacks.progress)
+        job->callbacks.progress(job->callbacks.user, job->reused, evaluated);
+}
+
+static emtri_status append_token(em_job *job, const emtri_engine *engine, int32_t token) {
+    EM_TRY(check_room(engine, job->path.count, &job->error));
+    EM_TRY(em_check_tokens(engine, &token, 1, &job->error));
+    job->path.tokens[job->path.count++] = token;
+    return EMTRI_OK;
+}
+
+void em_job_advance(em_job *job, const emtri_engine *engine, float *logits) {
+    int32_t token;
+    if (!job->callbacks.next_token(job->callbacks.user, logits, &token)) {
+        em_job_end(job, EMTRI_OK);
+        return;
+    }
+    const emtri_status status = append_token(job, engine, token);
+    if (status != EMTRI_OK)
+        em_job_end(job, status);
+}
+
+void em_job_queue_append(em_job_queue *queue, em_job *job) {
+    job->next = NULL;
+    *(queue->first ? &queue->last->next : &queue->first) = job;
+    queue->last = job;
+}
+
+void em_job_queue_prepend(em_job_queue *queue, em_job *job) {
+    if (!queue->first)
+        queue->last = job;
+    job->next = queue->first;
+    queue->first = job;
+}
+
+em_job *em_job_queue_take(em_job_queue *queue) {
+    em_job *job = queue->first;
+    if (job)
+        queue->first = job->next;
+    return job;
+}

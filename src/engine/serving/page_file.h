@@ -1,0 +1,44 @@
+// The format of a page on disk, as docs/cache.md describes it: a header, the tokens, the planes and a checksum.
+#pragma once
+
+#include "engine/serving/page_key.h"
+
+#define EM_PAGE_FILE_SUFFIX ".emtri-page"
+
+// Raise the version when the layout changes, or the values that the model gives a page.
+enum { EM_PAGE_FILE_VERSION = 1, EM_PAGE_NAME_BYTES = 32 + sizeof EM_PAGE_FILE_SUFFIX };
+
+typedef struct {
+    char magic[8];
+    uint32_t version;
+    uint32_t block; // which of its sequence's blocks it is
+    uint32_t block_tokens, count;
+    uint64_t plane_bytes;
+    em_digest identity, before;
+    int32_t tokens[]; // [block_tokens], zeros from `count` on
+} em_page_file;
+
+// What all pages of one engine have in common.
+typedef struct {
+    em_digest identity;
+    int block_tokens;
+    uint64_t plane_bytes;
+} em_page_format;
+
+void em_page_name_write(char name[EM_PAGE_NAME_BYTES], em_digest digest);
+bool em_page_name_read(const char *name, em_digest *digest);
+
+size_t em_page_file_head_bytes(const em_page_format *format); // with the tokens
+size_t em_page_file_bytes(const em_page_format *format);
+void *em_page_file_planes(const em_page_format *format, em_page_file *file);
+
+// Fills in all that surrounds the planes.
+void em_page_file_seal(const em_page_format *format, em_page_file *file, const em_page_key *key, int block);
+
+// Whether the header is of this version, whichever engine wrote it.
+bool em_page_file_is_known(const em_page_file *file);
+// Whether the header and the file's size are of this format.
+bool em_page_file_fits(const em_page_format *format, const em_page_file *file, uint64_t bytes);
+// These two are for a file that fits.
+em_page_key em_page_file_key(const em_page_file *file);
+bool em_page_file_is_intact(const em_page_format *format, const em_page_file *file);

@@ -1,0 +1,23 @@
+// A batch in the making, and then on its way through the layers, one at a time.
+#pragma once
+
+#include "engine/forward.h"
+
+typedef struct {
+    em_pass pass;
+    em_row *rows;     // [plan.batch_rows]
+    int *output_rows; // the same
+    int layers_done;
+} em_work;
+
+// Free it after a failure too.
+emtri_status em_work_create(em_work *work, const emtri_model *model, em_backend *const *backends, const em_plan *plan,
+                            emtri_error *error);
+void em_work_free(em_work *work);
+
+void em_work_clear(em_work *work);
+// Adds tokens of one sequence, from `position` on. The last `logit_rows` of them become outputs of the pass.
+void em_work_add(em_work *work, const int32_t *tokens, int count, int position, const int32_t *pages, int logit_rows);
+
+bool em_work_is_done(const em_work *work);
+void em_work_run_layer(em_work *work);
