@@ -56,15 +56,14 @@ static bool save(em_disk *disk, const em_transfer *transfer, em_page_file *file)
     backend->steps->read_page(backend, transfer->page, transfer->key.count, em_page_file_planes(&disk->format, file));
     em_page_file_seal(&disk->format, file, &transfer->key, transfer->block);
     emtri_error error;
-    const bool failed = em_page_folder_write(disk->folder, file, &error) != EMTRI_OK;
+    bool written;
+    const bool failed = em_page_folder_write(disk->folder, file, &written, &error) != EMTRI_OK;
     pthread_mutex_lock(&disk->lock);
     if (failed && !disk->failing) {
         disk->failure = error;
         disk->warning_due = true;
     }
-    // A page that is skipped for want of the one before it does not show that the disk has recovered.
-    if (failed || em_page_folder_match(disk->folder, &transfer->key) == transfer->key.count)
-        disk->failing = failed;
+    disk->failing = failed || (disk->failing && !written);
     pthread_mutex_unlock(&disk->lock);
     return !failed;
 }

@@ -28,6 +28,7 @@ struct em_page_folder {
     em_page_format format;
     uint64_t cap_bytes, file_bytes; // as they count towards the cap
     uint64_t total_bytes, unsurveyed_bytes;
+    bool rechecked; // since the last page was written
 
     pthread_mutex_t lock;
     page_index index;
@@ -214,7 +215,7 @@ static bool has_room(const em_page_folder *folder) {
     return folder->total_bytes + folder->file_bytes <= folder->cap_bytes;
 }
 
-emtri_status em_page_folder_write(em_page_folder *folder, const em_page_file *file, emtri_error *error) {
+static emtri_status write_page(em_page_folder *folder, const em_page_file *file, bool *written, emtri_error *error) {
     if (!can_be_reached(folder, file))
         return EMTRI_OK;
     if (!has_room(folder) || folder->unsurveyed_bytes >= folder->cap_bytes / SURVEYS_PER_CAP) {
@@ -228,5 +229,16 @@ emtri_status em_page_folder_write(em_page_folder *folder, const em_page_file *fi
     folder->total_bytes += folder->file_bytes;
     folder->unsurveyed_bytes += folder->file_bytes;
     enter(folder, &key);
+    *written = true;
     return EMTRI_OK;
+}
+
+emtri_status em_page_folder_write(em_page_folder *folder, const em_page_file *file, bool *written, emtri_error *error) {
+    *written = false;
+    const emtri_status status = write_page(folder, file, written, error);
+    // Someone may have deleted pages, or the folder. They are saved anew only once the index knows.
+    if (!*written && !folder->rechecked && em_private_folder_prepare(folder->path, NULL) == EMTRI_OK)
+        survey(folder, 0, NULL);
+    folder->rechecked = !*written;
+    return status;
 }

@@ -22,5 +22,5 @@ bool em_page_folder_read(em_page_folder *folder, const em_page_key *key, em_page
 // The rest is for one thread at a time.
 // Notes that a page which begins with the key's tokens was used. False if there is none.
 bool em_page_folder_touch(em_page_folder *folder, const em_page_key *key);
-// Writes a sealed page, unless the cap leaves no room for it and the pages before it.
-emtri_status em_page_folder_write(em_page_folder *folder, const em_page_file *file, emtri_error *error);
+// Writes a sealed page, unless the one before it is missing or the cap leaves no room for both.
+emtri_status em_page_folder_write(em_page_folder *folder, const em_page_file *file, bool *written, emtri_error *error);
