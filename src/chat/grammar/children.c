@@ -1,0 +1,111 @@
+// Which children an open array or object may take next.
+#include "chat/grammar/values.h"
+#include "chat/schema.h"
+#include "text/slices.h"
+
+enum { NAME_CHARACTERS = 256 };
+
+static int child_height(const em_cursor *cursor) {
+    return EM_MAX_NESTING - cursor->value.depth - 1;
+}
+
+static bool fits(const em_matcher *matcher, const em_cursor *cursor, int rule) {
+    return matcher->grammar.rules.items[rule].height <= child_height(cursor);
+}
+
+bool em_is_name_taken(const em_matcher *matcher, const em_cursor *cursor, em_string name) {
+    const em_child *children = matcher->children.items;
+    for (int at = cursor->value.last_child; at != EM_NO_CHILD; at = children[at].parent.last_child)
+        if (em_strings_equal(em_output_at(matcher, children[at].name), name))
+            return true;
+    return false;
+}
+
+static bool takes_entry(const em_matcher *matcher, const em_cursor *cursor, const em_form *array) {
+    const int index = cursor->value.children;
+    return index < array->most && fits(matcher, cursor, em_entry_rule(&matcher->grammar, array, index));
+}
+
+static bool has_place_for(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent,
+                          const em_word *member) {
+    const em_form *object = em_form_of(matcher, parent);
+    const int places_promised = cursor->value.children + object->required - parent.required_seen;
+    return (member->is_required || places_promised < object->most) && fits(matcher, cursor, member->rule);
+}
+
+// They wait for the required members, so that a model cannot run on in names of its own and never get to those.
+static bool takes_undeclared(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent) {
+    const em_form *object = em_form_of(matcher, parent);
+    return object->kind == EM_FORM_OBJECT && parent.required_seen == object->required &&
+           cursor->value.children < object->most &&
+           em_undeclared_rule(&matcher->grammar, object, child_height(cursor)) != EM_NO_RULE;
+}
+
+// A name that repeats an earlier one can always grow out of it.
+static int most_name_characters(const em_cursor *cursor) {
+    return EM_MAX(NAME_CHARACTERS, cursor->value.longest_name + 1);
+}
+
+int em_name_room(const em_matcher *matcher, const em_cursor *cursor, int characters) {
+    const em_span candidates = cursor->value.candidates;
+    for (int i = candidates.first; i < em_span_end(candidates); i++)
+        if (takes_undeclared(matcher, cursor, matcher->candidates.items[i]))
+            return most_name_characters(cursor) - characters;
+    return 0;
+}
+
+// The cursor's scan is that of the name, once the name has begun.
+static bool may_be_undeclared(const em_cursor *cursor, em_string name) {
+    return name.length == 0 || (!cursor->skips_free_text && !cursor->scan.has_optional_escape &&
+                                cursor->scan.characters <= most_name_characters(cursor));
+}
+
+bool em_takes_child(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent, em_string prefix) {
+    const em_form *form = em_form_of(matcher, parent);
+    if (form->kind == EM_FORM_ARRAY)
+        return takes_entry(matcher, cursor, form);
+    if (may_be_undeclared(cursor, prefix) && takes_undeclared(matcher, cursor, parent))
+        return true;
+    const em_word *words = matcher->grammar.words.items;
+    const em_span members = em_words_beginning_with(words, form->words, prefix);
+    for (int i = members.first; i < em_span_end(members); i++)
+        if (has_place_for(matcher, cursor, parent, &words[i]) && !em_is_name_taken(matcher, cursor, words[i].text))
+            return true;
+    return false;
+}
+
+bool em_value_takes_child(const em_matcher *matcher, const em_cursor *cursor, unsigned kinds, em_string prefix) {
+    const em_span candidates = cursor->value.candidates;
+    for (int i = candidates.first; i < em_span_end(candidates); i++) {
+        const em_candidate parent = matcher->candidates.items[i];
+        if ((em_form_of(matcher, parent)->kind & kinds) && em_takes_child(matcher, cursor, parent, prefix))
+            return true;
+    }
+    return false;
+}
+
+// Patterns choose the value's rule but never refuse a name, since no other ending of it might do either.
+static int undeclared_rule(const em_matcher *matcher, const em_cursor *cursor, const em_form *object, em_string name) {
+    const int otherwise = em_undeclared_rule(&matcher->grammar, object, child_height(cursor));
+    for (int i = object->fixed.first; i < em_span_end(object->fixed); i++) {
+        const em_word *pattern = &matcher->grammar.words.items[i];
+        if (fits(matcher, cursor, pattern->rule) && em_schema_pattern_matches(pattern->text, name))
+            return pattern->rule;
+    }
+    return otherwise;
+}
+
+bool em_admit_child(const em_matcher *matcher, const em_cursor *cursor, em_candidate *parent, em_string name) {
+    const em_form *form = em_form_of(matcher, *parent);
+    if (form->kind == EM_FORM_ARRAY) {
+        parent->child_rule = em_entry_rule(&matcher->grammar, form, cursor->value.children);
+        return takes_entry(matcher, cursor, form);
+    }
+    const em_word *member = em_find_word(matcher->grammar.words.items, form->words, name);
+    if (member ? !has_place_for(matcher, cursor, *parent, member)
+               : !may_be_undeclared(cursor, name) || !takes_undeclared(matcher, cursor, *parent))
+        return false;
+    parent->child_rule = member ? member->rule : undeclared_rule(matcher, cursor, form, name);
+    parent->required_seen += member && member->is_required;
+    return true;
+}
