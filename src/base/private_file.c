@@ -40,11 +40,17 @@ static emtri_status cannot_write(const char *folder, int cause, emtri_error *err
 }
 
 static int open_draft(const char *folder, char path[PATH_MAX]) {
-    snprintf(path, PATH_MAX, "%s/XXXXXX" DRAFT_SUFFIX, folder);
-    const int descriptor = mkostemps(path, (int)strlen(DRAFT_SUFFIX), O_CLOEXEC);
-    if (descriptor >= 0)
+    for (;;) {
+        snprintf(path, PATH_MAX, "%s/XXXXXX" DRAFT_SUFFIX, folder);
+        const int descriptor = mkostemps(path, (int)strlen(DRAFT_SUFFIX), O_CLOEXEC);
+        if (descriptor < 0)
+            return -1;
         flock(descriptor, LOCK_EX);
-    return descriptor;
+        // Until it was locked, another process could take it for abandoned.
+        if (access(path, F_OK) == 0 || errno != ENOENT)
+            return descriptor;
+        close(descriptor);
+    }
 }
 
 static bool make_folders(const char *folder) {
