@@ -11,16 +11,19 @@
 
 enum { PARTIAL_SUMS = 16, DECODED_COLUMNS = 2048 };
 
-// Separate partial sums fix the order of addition while leaving the compiler free to use vectors.
+// The compiler's portable vector type. Left to itself it would make vectors along the outer loops, which is far slower.
+typedef float four_lanes __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+// Separate partial sums fix the order of addition, so every compiler and host gives the same bits.
 float em_dot(const float *left, const float *right, int count) {
-    float partial[PARTIAL_SUMS] = {0};
+    enum { QUARTERS = PARTIAL_SUMS / 4 };
+    four_lanes partial[QUARTERS] = {0};
     const int whole = count - count % PARTIAL_SUMS;
     for (int i = 0; i < whole; i += PARTIAL_SUMS)
-        for (int j = 0; j < PARTIAL_SUMS; j++)
-            partial[j] += left[i + j] * right[i + j];
-    float sum = 0;
-    for (int j = 0; j < PARTIAL_SUMS; j++)
-        sum += partial[j];
+        for (int quarter = 0; quarter < QUARTERS; quarter++)
+            partial[quarter] += ((const four_lanes *)(left + i))[quarter] * ((const four_lanes *)(right + i))[quarter];
+    const four_lanes four = (partial[0] + partial[1]) + (partial[2] + partial[3]);
+    float sum = (four[0] + four[1]) + (four[2] + four[3]);
     for (int i = whole; i < count; i++)
         sum += left[i] * right[i];
     return sum;
@@ -44,14 +47,15 @@ static void multiply_c(const em_strip *strip) {
 }
 
 static void multiply_lanes_c(const em_lane_product *product) {
+    enum { QUARTERS = EM_LANES / 4 };
     for (int i = 0; i < product->count; i++) {
-        float sums[EM_LANES];
+        four_lanes sums[QUARTERS];
         memcpy(sums, product->out + i * EM_LANES, sizeof sums);
         const float *factor = product->factors[i] + product->first;
-        const float *lanes = product->lanes;
-        for (int k = 0; k < product->depth; k++, lanes += EM_LANES)
-            for (int lane = 0; lane < EM_LANES; lane++)
-                sums[lane] += factor[k * product->step] * lanes[lane];
+        const four_lanes *lanes = (const four_lanes *)product->lanes;
+        for (int k = 0; k < product->depth; k++, lanes += QUARTERS)
+            for (int quarter = 0; quarter < QUARTERS; quarter++)
+                sums[quarter] += factor[k * product->step] * lanes[quarter];
         memcpy(product->out + i * EM_LANES, sums, sizeof sums);
     }
 }

@@ -4,36 +4,40 @@
 #include "format/blocks.h"
 #include "format/codebooks.h"
 
-// Indices that vector code computes and scalar loads then read.
+// Indices that vector code computes and scalar code then uses.
 typedef union {
     __m256i vectors[4];
     uint16_t values[64];
 } entry_list;
 
-// Keeps the compiler from replacing the loads by extractions, which cost twice as much.
-INLINE void keep_in_memory(entry_list *entries) {
-    __asm__("" : "+m"(*entries));
+// Entry `index` of a list of `bits`-bit entries. Look-ups are bound by loads, so the list is read in whole words.
+INLINE size_t entry_at(const void *entries, int bits, int index) {
+    const int per_word = 64 / bits;
+    const uint64_t word = load_u64((const uint8_t *)entries + index / per_word * sizeof word);
+    return word >> (index % per_word * bits) & ((1U << bits) - 1);
 }
 
-INLINE __m256i join_runs_of_8(const uint64_t *grid, int a, int b, int c, int d) {
-    const __m256i first =
-        _mm256_blend_epi32(_mm256_set1_epi64x((long long)grid[a]), _mm256_set1_epi64x((long long)grid[b]), 0x0C);
-    const __m256i last =
-        _mm256_blend_epi32(_mm256_set1_epi64x((long long)grid[c]), _mm256_set1_epi64x((long long)grid[d]), 0xC0);
-    return _mm256_blend_epi32(first, last, 0xF0);
+// The 32 weights that the four entries from `entries` on stand for.
+INLINE __m256i runs_of_8(const uint64_t *grid, const void *entries, int bits) {
+    __m256i runs[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        runs[i] = _mm256_set1_epi64x((long long)grid[entry_at(entries, bits, i)]);
+    return _mm256_blend_epi32(_mm256_blend_epi32(runs[0], runs[1], 0xCC), _mm256_blend_epi32(runs[2], runs[3], 0xCC),
+                              0xF0);
 }
 
 INLINE __m256i listed_runs_of_8(const uint64_t *grid, const entry_list *entries, int group) {
-    const uint16_t *four = entries->values + 4 * group;
-    return join_runs_of_8(grid, four[0], four[1], four[2], four[3]);
+    return runs_of_8(grid, entries->values + 4 * group, 16);
 }
 
-INLINE __m256i join_runs_of_4(const uint32_t *grid, const int entries[8]) {
+// The same for eight entries.
+INLINE __m256i runs_of_4(const uint32_t *grid, const void *entries, int bits) {
     __m256i pairs[4];
     UNROLL
     for (int i = 0; i < 4; i++)
-        pairs[i] = _mm256_blend_epi32(_mm256_set1_epi32((int)grid[entries[2 * i]]),
-                                      _mm256_set1_epi32((int)grid[entries[2 * i + 1]]), 0xAA);
+        pairs[i] = _mm256_blend_epi32(_mm256_set1_epi32((int)grid[entry_at(entries, bits, 2 * i)]),
+                                      _mm256_set1_epi32((int)grid[entry_at(entries, bits, 2 * i + 1)]), 0xAA);
     return _mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xCC),
                               _mm256_blend_epi32(pairs[2], pairs[3], 0xCC), 0xF0);
 }
@@ -101,17 +105,15 @@ INLINE weight_chunk unpack_iq2_xxs(const void *data) {
     const __m256i signs = signs_of_words(words);
     UNROLL
     for (int group = 0; group < EM_CHUNK_GROUPS; group++) {
-        const uint8_t *four = block->groups[group].entries;
-        const __m256i magnitudes = join_runs_of_8(em_grid_iq2_xxs, four[0], four[1], four[2], four[3]);
+        const __m256i magnitudes = runs_of_8(em_grid_iq2_xxs, &block->groups[group], 8);
         chunk.codes[group] = signed_codes(magnitudes, signs, group, IQ2_BIAS);
     }
     return chunk;
 }
 
-INLINE weight_chunk unpack_listed_iq2(const uint64_t *grid, entry_list *entries, __m256i signs, uint16_t block_scale,
-                                      const uint8_t group_scales[8]) {
+INLINE weight_chunk unpack_listed_iq2(const uint64_t *grid, const entry_list *entries, __m256i signs,
+                                      uint16_t block_scale, const uint8_t group_scales[8]) {
     weight_chunk chunk;
-    keep_in_memory(entries);
     const __m256i pairs = bytes_to_words(load_u64(group_scales));
     UNROLL
     for (int half = 0; half < 2; half++)
@@ -160,11 +162,7 @@ INLINE weight_chunk unpack_iq3_xxs(const void *data) {
     const __m256i signs = signs_of_words(words);
     UNROLL
     for (int group = 0; group < EM_CHUNK_GROUPS; group++) {
-        int entries[8];
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            entries[i] = block->entries[8 * group + i];
-        const __m256i magnitudes = _mm256_srli_epi16(join_runs_of_4(em_grid_iq3_xxs, entries), 1);
+        const __m256i magnitudes = _mm256_srli_epi16(runs_of_4(em_grid_iq3_xxs, block->entries + 8 * group, 8), 1);
         chunk.codes[group] = signed_codes(magnitudes, signs, group, BIAS);
     }
     return chunk;
@@ -183,17 +181,13 @@ INLINE weight_chunk unpack_iq3_s(const void *data) {
         const __m256i high = _mm256_mullo_epi16(_mm256_shuffle_epi8(high_bytes, picks), lift_own_bit);
         listed.vectors[i] = join_entries(block->entries + 16 * i, high, 1);
     }
-    keep_in_memory(&listed);
 
     weight_chunk chunk;
     set_biased_scales(&chunk, 0, odd_scales(block->scale, 1, spread_fields(load_u32(block->group_scales), 4)), BIAS);
     UNROLL
     for (int group = 0; group < EM_CHUNK_GROUPS; group++) {
-        int entries[8];
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            entries[i] = listed.values[8 * group + i];
-        chunk.codes[group] = signed_codes(join_runs_of_4(em_grid_iq3_s, entries), load_256(block->signs), group, BIAS);
+        const __m256i magnitudes = runs_of_4(em_grid_iq3_s, listed.values + 8 * group, 16);
+        chunk.codes[group] = signed_codes(magnitudes, load_256(block->signs), group, BIAS);
     }
     return chunk;
 }
@@ -210,7 +204,6 @@ INLINE weight_chunk unpack_iq1_s(const void *data) {
             _mm256_mullo_epi16(each_four_times(_mm_loadu_si64(block->groups + 4 * i)), lift_own_triple);
         entries.vectors[i] = join_entries(block->entries + 16 * i, _mm256_srli_epi16(high, 1), 3);
     }
-    keep_in_memory(&entries);
 
     weight_chunk chunk;
     const __m256i groups = _mm256_cvtepi16_epi32(load_128(block->groups));
@@ -240,7 +233,6 @@ INLINE weight_chunk unpack_iq1_m(const void *data) {
         const __m128i lowered_by = _mm_and_si128(_mm_srli_epi16(nibbles[i], 2), _mm_set1_epi8(2));
         centres[i] = _mm256_broadcastsi128_si256(_mm_sub_epi8(_mm_set1_epi8(BIAS + 1), lowered_by));
     }
-    keep_in_memory(&entries);
 
     weight_chunk chunk;
     const __m256i each_twice = _mm256_cvtepu16_epi32(

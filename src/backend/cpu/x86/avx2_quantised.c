@@ -70,10 +70,6 @@ static void unpack_tile(const weight_tile *tile, const uint8_t *const rows[EM_LA
     }
 }
 
-INLINE int results_per_widening(code_range range) {
-    return range == CODES_SIGNED ? 1 : 1 << (range - CODES_TO_127);
-}
-
 // The integer dot products over `quad_count` quads of a group, for each input and vector.
 INLINE void dot_quads(__m256i dots[][VECTORS], code_range range, const __m256i (*codes)[VECTORS],
                       const int8_t *const *inputs, const int quad_count, const int input_count) {
@@ -136,7 +132,8 @@ INLINE void accumulate_inputs(const weight_tile *tile, code_range range, const b
             (const em_input_chunk *)tile->strip->inputs[first_input + input] + tile->first_column / EM_CHUNK_WIDTH;
     const tile_group *weights = tile->data;
     for (int column = 0; column < tile->columns; column += EM_CHUNK_WIDTH) {
-        _Pragma("GCC unroll 1") for (int group = 0; group < EM_CHUNK_GROUPS; group++)
+        NO_UNROLL
+        for (int group = 0; group < EM_CHUNK_GROUPS; group++)
             accumulate_group((__m256(*)[VECTORS])sums, range, split, weights++, chunks, group, input_count);
         UNROLL
         for (int input = 0; input < input_count; input++)

@@ -37,7 +37,7 @@ typedef struct {
 void em_avx2_multiply_chunk_tiles(const em_strip *strip, const chunk_format *format);
 void em_avx2_decode_chunks(float *out, const void *blocks, size_t count, const chunk_format *format);
 
-enum { MAX_CHUNK_BYTES = 8 * 34, FEW_INPUTS = 4, DOT_STREAMS = 8 };
+enum { MAX_CHUNK_BYTES = 8 * 34, FEW_INPUTS = 4, DOT_STREAMS = 8, PREFETCH_BYTES = 512 };
 
 // The blocks of the last chunk of a row that is no multiple of 256 long, followed by zeros.
 const void *em_avx2_pad_chunk(uint8_t padded[MAX_CHUNK_BYTES], const void *blocks, size_t bytes);
@@ -53,55 +53,97 @@ INLINE __m256i widen_sums(__m256i sums) {
     return _mm256_madd_epi16(sums, _mm256_set1_epi16(1));
 }
 
-INLINE __m256 spread_lane(__m256 lanes, int lane) {
-    switch (lane) {
-    case 0:
-        return _mm256_permute_ps(lanes, 0x00);
-    case 1:
-        return _mm256_permute_ps(lanes, 0x55);
-    case 2:
-        return _mm256_permute_ps(lanes, 0xAA);
-    default:
-        return _mm256_permute_ps(lanes, 0xFF);
-    }
+INLINE int results_per_widening(code_range range) {
+    return range == CODES_SIGNED ? 1 : 1 << (range - CODES_TO_127);
 }
 
-// Adds a chunk's dot product to `sum`, spread over its lanes.
-INLINE __m256 add_chunk_dot(__m256 sum, chunk_traits traits, const weight_chunk *weights, const em_input_chunk *input) {
-    const __m256 input_scales = _mm256_load_ps(input->scales);
-    const __m256 first = _mm256_mul_ps(weights->scales[0], input_scales);
-    const __m256 last = traits.split_groups ? _mm256_mul_ps(weights->scales[1], input_scales) : first;
-    // A group's first 16 products end in a vector's lower half, and its last 16 in the upper.
-    const __m256 scales[2] = {_mm256_permute2f128_ps(first, last, 0x20), _mm256_permute2f128_ps(first, last, 0x31)};
+INLINE __m256i add_sums(bool narrow, __m256i left, __m256i right) {
+    return narrow ? _mm256_add_epi16(left, right) : _mm256_add_epi32(left, right);
+}
+
+// The dot products of four groups: with their first 16 inputs in the lower half, and with their last 16 in the upper.
+// The sums stay in 16 bits for as long as the codes allow.
+INLINE __m256i dot_four_groups(code_range range, const __m256i codes[4], const int8_t *inputs) {
+    const int narrow_results = results_per_widening(range);
+    __m256i pairs[2];
     UNROLL
-    for (int group = 0; group < EM_CHUNK_GROUPS; group++) {
-        const __m256i inputs = load_256(input->codes + group * EM_GROUP_WIDTH);
-        const __m256i dots = widen_sums(multiply_bytes(traits.range, weights->codes[group], inputs));
-        sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots), spread_lane(scales[group / 4], group % 4), sum);
+    for (int pair = 0; pair < 2; pair++) {
+        __m256i left = multiply_bytes(range, codes[2 * pair], load_256(inputs + 2 * pair * EM_GROUP_WIDTH));
+        __m256i right = multiply_bytes(range, codes[2 * pair + 1], load_256(inputs + (2 * pair + 1) * EM_GROUP_WIDTH));
+        if (narrow_results == 1) {
+            left = widen_sums(left);
+            right = widen_sums(right);
+        }
+        pairs[pair] =
+            add_sums(narrow_results >= 2, _mm256_unpacklo_epi32(left, right), _mm256_unpackhi_epi32(left, right));
+        if (narrow_results == 2)
+            pairs[pair] = widen_sums(pairs[pair]);
     }
-    if (traits.range == CODES_SIGNED)
-        return sum;
-    if (!traits.split_groups)
-        return _mm256_fmadd_ps(weights->offsets[0], _mm256_load_ps(input->sums), sum);
-    sum = _mm256_fmadd_ps(weights->offsets[0], _mm256_load_ps(input->half_sums[0]), sum);
-    return _mm256_fmadd_ps(weights->offsets[1], _mm256_load_ps(input->half_sums[1]), sum);
+    const __m256i all = add_sums(narrow_results >= 4, _mm256_unpacklo_epi64(pairs[0], pairs[1]),
+                                 _mm256_unpackhi_epi64(pairs[0], pairs[1]));
+    return narrow_results >= 4 ? widen_sums(all) : all;
 }
 
-// One row of each stream, with every input.
-INLINE void dot_stream_rows(const em_strip *strip, chunk_traits traits, unpack_fn *unpack, const int input_count,
-                            const uint8_t *const rows[DOT_STREAMS], size_t row_bytes, __m256 sums[][DOT_STREAMS]) {
-    alignas(32) uint8_t padded[MAX_CHUNK_BYTES];
-    for (size_t at = 0, chunk = 0; at < row_bytes; at += traits.chunk_bytes, chunk++) {
-        for (int stream = 0; stream < DOT_STREAMS; stream++) {
-            const void *blocks = rows[stream] + at;
-            if (__builtin_expect(row_bytes - at < traits.chunk_bytes, 0))
-                blocks = em_avx2_pad_chunk(padded, blocks, row_bytes - at);
-            const weight_chunk weights = unpack(blocks);
-            for (int input = 0; input < input_count; input++) {
-                const em_input_chunk *inputs = strip->inputs[input];
-                sums[input][stream] = add_chunk_dot(sums[input][stream], traits, &weights, &inputs[chunk]);
-            }
+// Adds a chunk's scaled dot products to `sum`, a group in each lane. `fours` are those of its two halves.
+INLINE __m256 add_scaled_dots(__m256 sum, chunk_traits traits, const weight_chunk *weights, const em_input_chunk *input,
+                              const __m256i fours[2]) {
+    const __m128i *quarters = (const __m128i *)fours;
+    __m256i dots[2] = {_mm256_loadu2_m128i(quarters + 2, quarters), _mm256_loadu2_m128i(quarters + 3, quarters + 1)};
+    if (!traits.split_groups)
+        dots[0] = _mm256_add_epi32(dots[0], dots[1]);
+    UNROLL
+    for (int half = 0; half <= traits.split_groups; half++) {
+        const float *input_sums = traits.split_groups ? input->half_sums[half] : input->sums;
+        if (traits.range != CODES_SIGNED)
+            sum = _mm256_fmadd_ps(weights->offsets[half], _mm256_load_ps(input_sums), sum);
+        const __m256 scales = _mm256_mul_ps(weights->scales[half], _mm256_load_ps(input->scales));
+        sum = _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots[half]), scales, sum);
+    }
+    return sum;
+}
+
+// One chunk of each stream, with every input. Codes and scales have a loop each, in which the compiler drops the other
+// half of `unpack`: one long chain of dependent steps would stall the processor, where short ones overlap.
+INLINE void dot_chunks(__m256 sums[][DOT_STREAMS], chunk_traits traits, unpack_fn *unpack,
+                       const uint8_t *const blocks[DOT_STREAMS], size_t at, const em_input_chunk *const *inputs,
+                       const int input_count) {
+    __m256i fours[DOT_STREAMS][FEW_INPUTS][2];
+    NO_UNROLL
+    for (int stream = 0; stream < DOT_STREAMS; stream++) {
+        UNROLL
+        for (size_t line = 0; line < traits.chunk_bytes; line += CACHE_LINE_BYTES)
+            _mm_prefetch((const char *)blocks[stream] + at + PREFETCH_BYTES + line, _MM_HINT_T0);
+        const weight_chunk weights = unpack(blocks[stream] + at);
+        for (int input = 0; input < input_count; input++) {
+            fours[stream][input][0] = dot_four_groups(traits.range, weights.codes, inputs[input]->codes);
+            fours[stream][input][1] =
+                dot_four_groups(traits.range, weights.codes + 4, inputs[input]->codes + 4 * EM_GROUP_WIDTH);
         }
+    }
+    NO_UNROLL
+    for (int stream = 0; stream < DOT_STREAMS; stream++) {
+        const weight_chunk weights = unpack(blocks[stream] + at);
+        for (int input = 0; input < input_count; input++)
+            sums[input][stream] =
+                add_scaled_dots(sums[input][stream], traits, &weights, inputs[input], fours[stream][input]);
+    }
+}
+
+// One row of each stream, with every input. It may change `rows`.
+INLINE void dot_stream_rows(const em_strip *strip, chunk_traits traits, unpack_fn *unpack, const int input_count,
+                            const uint8_t *rows[DOT_STREAMS], size_t row_bytes, __m256 sums[][DOT_STREAMS]) {
+    alignas(32) uint8_t padded[DOT_STREAMS][MAX_CHUNK_BYTES];
+    for (size_t chunk = 0; chunk * traits.chunk_bytes < row_bytes; chunk++) {
+        size_t at = chunk * traits.chunk_bytes;
+        if (row_bytes - at < traits.chunk_bytes) {
+            for (int stream = 0; stream < DOT_STREAMS; stream++)
+                rows[stream] = em_avx2_pad_chunk(padded[stream], rows[stream] + at, row_bytes - at);
+            at = 0;
+        }
+        const em_input_chunk *inputs[FEW_INPUTS];
+        for (int input = 0; input < input_count; input++)
+            inputs[input] = (const em_input_chunk *)strip->inputs[input] + chunk;
+        dot_chunks(sums, traits, unpack, rows, at, inputs, input_count);
     }
 }
 

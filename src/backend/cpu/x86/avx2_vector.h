@@ -9,6 +9,7 @@
 // A kernel is written once with its shape as parameters, and specialised by inlining it where they are constants.
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 enum { CACHE_LINE_BYTES = 64 };
 
