@@ -388,6 +388,10 @@ emtri_service_stats emtri_service_read_stats(emtri_service *service, emtri_slot 
 emtri_status emtri_service_chat(emtri_service *service, const emtri_conversation *conversation,
                                 const emtri_reply_options *options, emtri_stream **stream, int *prompt_tokens,
                                 emtri_error *error);
+// The tokens that emtri_service_chat would use now. They can differ from emtri_prompt_tokens's, because a turn that the
+// service generated gets its own tokens back. Free `*tokens` with emtri_free.
+emtri_status emtri_service_prompt_tokens(emtri_service *service, const emtri_conversation *conversation,
+                                         int32_t **tokens, int *count, emtri_error *error);
 // Continues raw tokens. All that is generated comes as text.
 emtri_status emtri_service_complete(emtri_service *service, const int32_t *tokens, int count,
                                     const emtri_reply_options *options, emtri_stream **stream, emtri_error *error);

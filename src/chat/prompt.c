@@ -6,6 +6,8 @@
 #include "chat/prompt_writer.h"
 #include "chat/vocabulary.h"
 
+#include <stdlib.h>
+
 #define END_OF_TURN EM_TURN_END "\n"
 #define OPEN_CALLS EM_TAG_PREFIX EM_CALLS_START
 #define CLOSE_CALLS EM_TAG_PREFIX EM_CALLS_END
@@ -198,33 +200,57 @@ static em_string strip_newlines(em_string text) {
     return text;
 }
 
-static void put_turn_from_text(em_prompt_writer *out, const em_message *turn) {
-    em_string reasoning = em_buffer_string(&turn->reasoning);
-    em_string answer = em_buffer_string(&turn->text);
+static em_turn_view view_of(const em_message *turn) {
+    em_turn_view view = {.reasoning = em_buffer_string(&turn->reasoning),
+                         .text = em_buffer_string(&turn->text),
+                         .calls = turn->calls,
+                         .call_count = turn->call_count};
     // A client without a field for reasoning sends it back inside the text.
-    const char *closer = turn->has_reasoning ? NULL : find_marker(answer, EM_THINK_END);
+    const char *closer = turn->has_reasoning ? NULL : find_marker(view.text, EM_THINK_END);
     if (closer) {
-        reasoning = strip_newlines(after_last((em_string){answer.data, closer - answer.data}, EM_THINK_START));
-        answer = strip_newlines(after_last(answer, EM_THINK_END));
+        view.reasoning =
+            strip_newlines(after_last((em_string){view.text.data, closer - view.text.data}, EM_THINK_START));
+        view.text = strip_newlines(after_last(view.text, EM_THINK_END));
     }
-    if (reasoning.length > 0)
+    return view;
+}
+
+static void put_turn_from_text(em_prompt_writer *out, const em_message *turn, em_turn_view view) {
+    if (view.reasoning.length > 0)
         em_put_format(out, EM_THINK_START);
-    if (closer)
-        em_put_message_text(out, turn, reasoning);
+    if (view.reasoning.data == em_buffer_string(&turn->reasoning).data)
+        em_put_content(out, view.reasoning);
     else
-        em_put_content(out, reasoning);
+        em_put_message_text(out, turn, view.reasoning);
     em_put_format(out, EM_THINK_END);
-    em_put_message_text(out, turn, answer);
+    em_put_message_text(out, turn, view.text);
     if (turn->call_count > 0)
         put_calls(out, turn);
 }
 
-static void put_assistant_turn(em_prompt_writer *out, const em_message *turn) {
+static void put_returned_turn(em_prompt_writer *out, const em_message *turn, XXH128_hash_t history) {
+    em_turn_view view = view_of(turn);
+    view.history = history;
+    const em_token_list recalled = out->memory ? em_turn_memory_recall(out->memory, view) : (em_token_list){0};
+    if (recalled.count > 0)
+        em_put_tokens(out, &recalled);
+    else
+        put_turn_from_text(out, turn, view);
+    free(recalled.ids);
+}
+
+// Gives the history that the turn follows.
+static XXH128_hash_t open_assistant_turn(em_prompt_writer *out) {
     em_put_format(out, EM_TURN_START "ai\n");
+    return out->history ? XXH3_128bits_digest(out->history) : (XXH128_hash_t){0};
+}
+
+static void put_assistant_turn(em_prompt_writer *out, const em_message *turn) {
+    const XXH128_hash_t history = open_assistant_turn(out);
     if (turn->generated.count > 0 && turn->generated_with == out->tokenizer->table.fingerprint)
         em_put_tokens(out, &turn->generated);
     else
-        put_turn_from_text(out, turn);
+        put_returned_turn(out, turn, history);
     em_put_format(out, END_OF_TURN);
 }
 
@@ -268,7 +294,9 @@ static void put_message(em_prompt_writer *out, const emtri_conversation *convers
     }
 }
 
-static void put_prompt(em_prompt_writer *out, const emtri_conversation *conversation, bool is_m31, bool opens_turn) {
+// Gives the history that the opened turn follows.
+static XXH128_hash_t put_prompt(em_prompt_writer *out, const emtri_conversation *conversation, bool is_m31,
+                                bool opens_turn) {
     const em_message *root = message_as(conversation, 0, EM_ROLE_ROOT);
     size_t next = root ? 1 : 0;
     const em_message *system = message_as(conversation, next, EM_ROLE_SYSTEM);
@@ -277,10 +305,11 @@ static void put_prompt(em_prompt_writer *out, const emtri_conversation *conversa
     put_developer_block(out, conversation, system, conversation->tools);
     for (; next < conversation->message_count; next++)
         put_message(out, conversation, next);
-    if (opens_turn) {
-        em_put_format(out, EM_TURN_START "ai\n");
-        em_put_format(out, em_thinking_marker(conversation->thinking));
-    }
+    if (!opens_turn)
+        return (XXH128_hash_t){0};
+    const XXH128_hash_t history = open_assistant_turn(out);
+    em_put_format(out, em_thinking_marker(conversation->thinking));
+    return history;
 }
 
 emtri_status emtri_prompt_text(const emtri_vocabulary *vocabulary, const emtri_conversation *conversation, char **text,
@@ -296,23 +325,42 @@ emtri_status emtri_prompt_text(const emtri_vocabulary *vocabulary, const emtri_c
     return status;
 }
 
-static emtri_status render_tokens(const emtri_vocabulary *vocabulary, const emtri_conversation *conversation,
-                                  bool opens_turn, int32_t **tokens, int *count, emtri_error *error) {
+static emtri_status render_tokens(em_prompt *prompt, const emtri_vocabulary *vocabulary,
+                                  const emtri_conversation *conversation, em_turn_memory *memory, bool opens_turn,
+                                  emtri_error *error) {
+    *prompt = (em_prompt){0};
     em_encoder encoder = {.tokenizer = &vocabulary->tokenizer, .error = error};
-    em_prompt_writer out = {.tokenizer = &vocabulary->tokenizer, .encoder = &encoder};
-    put_prompt(&out, conversation, vocabulary->is_m31, opens_turn);
+    em_prompt_writer out = {.tokenizer = &vocabulary->tokenizer, .encoder = &encoder, .memory = memory};
+    if (memory) {
+        out.history = XXH3_createState();
+        if (!out.history)
+            return EM_OUT_OF_MEMORY(error);
+        XXH3_128bits_reset_withSeed(out.history, em_turn_memory_seed(memory));
+    }
+    prompt->history = put_prompt(&out, conversation, vocabulary->is_m31, opens_turn);
     if (out.scratch.failed)
         encoder.status = EM_OUT_OF_MEMORY(error);
     em_buffer_free(&out.scratch);
-    return em_encoder_finish(&encoder, tokens, count);
+    XXH3_freeState(out.history);
+    return em_encoder_finish(&encoder, &prompt->tokens, &prompt->count);
 }
 
 emtri_status emtri_prompt_tokens(const emtri_vocabulary *vocabulary, const emtri_conversation *conversation,
                                  int32_t **tokens, int *count, emtri_error *error) {
-    return render_tokens(vocabulary, conversation, conversation->add_generation_prompt, tokens, count, error);
+    em_prompt prompt;
+    const emtri_status status =
+        render_tokens(&prompt, vocabulary, conversation, NULL, conversation->add_generation_prompt, error);
+    *tokens = prompt.tokens;
+    *count = prompt.count;
+    return status;
 }
 
-emtri_status em_reply_prompt(const emtri_vocabulary *vocabulary, const emtri_conversation *conversation,
-                             int32_t **tokens, int *count, emtri_error *error) {
-    return render_tokens(vocabulary, conversation, true, tokens, count, error);
+emtri_status em_reply_prompt(em_prompt *prompt, const emtri_vocabulary *vocabulary,
+                             const emtri_conversation *conversation, em_turn_memory *memory, emtri_error *error) {
+    *prompt = (em_prompt){0};
+    for (size_t i = 0; i < conversation->message_count; i++)
+        if (conversation->messages[i].media_count > 0)
+            return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "messages[%zu] holds an image or a video, and only text is run",
+                           i);
+    return render_tokens(prompt, vocabulary, conversation, memory, true, error);
 }

@@ -2,7 +2,19 @@
 
 #include "chat/markers.h"
 
+typedef enum { PART_FORMAT, PART_CONTENT, PART_TOKEN } part_kind;
+
+// The kind and the length keep content from passing for the format.
+static void hash_part(em_prompt_writer *out, part_kind kind, em_string bytes) {
+    if (!out->history)
+        return;
+    const size_t header[] = {kind, bytes.length};
+    XXH3_128bits_update(out->history, header, sizeof header);
+    XXH3_128bits_update(out->history, bytes.data, bytes.length);
+}
+
 void em_put_format(em_prompt_writer *out, const char *format) {
+    hash_part(out, PART_FORMAT, em_string_of(format));
     if (out->encoder)
         em_encode_marked(out->encoder, em_string_of(format));
     else
@@ -10,6 +22,7 @@ void em_put_format(em_prompt_writer *out, const char *format) {
 }
 
 void em_put_content(em_prompt_writer *out, em_string content) {
+    hash_part(out, PART_CONTENT, content);
     if (out->encoder)
         em_encode_plain(out->encoder, content);
     else
@@ -17,6 +30,7 @@ void em_put_content(em_prompt_writer *out, em_string content) {
 }
 
 static void put_token(em_prompt_writer *out, int32_t token) {
+    hash_part(out, PART_TOKEN, (em_string){(const char *)&token, sizeof token});
     if (out->encoder)
         em_encode_token(out->encoder, token);
     else

@@ -1,7 +1,7 @@
 // Collects a prompt as text or as tokens, keeping the format's own markers apart from look-alikes in the content.
 #pragma once
 
-#include "chat/conversation.h"
+#include "chat/turn_memory.h"
 #include "text/encoder.h"
 
 typedef struct {
@@ -9,6 +9,8 @@ typedef struct {
     em_encoder *encoder; // NULL: the prompt goes to `text`
     em_buffer text;
     em_buffer scratch;
+    em_turn_memory *memory; // or NULL
+    XXH3_state_t *history;  // with a memory: of all that was put
 } em_prompt_writer;
 
 // A fixed string of the format: its markers become tokens.

@@ -6,9 +6,15 @@
 #include "text/encoder.h"
 #include "text/unicode.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 enum { MAX_QUOTED_BYTES = 80 };
+
+struct em_lazy_index {
+    pthread_mutex_t lock;
+    em_token_index *index;
+};
 
 // The start of the first line that is not blank, in whole characters.
 static em_string first_line(em_string source) {
@@ -40,12 +46,24 @@ static em_family choose_format(const em_gguf *gguf, const emtri_file_options *op
     return identity.family;
 }
 
+static emtri_status read_tokens(emtri_vocabulary *vocabulary, const em_gguf *gguf, emtri_error *error) {
+    vocabulary->lazy = calloc(1, sizeof *vocabulary->lazy);
+    if (!vocabulary->lazy)
+        return EM_OUT_OF_MEMORY(error);
+    pthread_mutex_init(&vocabulary->lazy->lock, NULL);
+    EM_TRY(em_tokenizer_read(&vocabulary->tokenizer, gguf, error));
+    for (int32_t token = 0; token < vocabulary->tokenizer.table.count; token++)
+        if (em_token_text(&vocabulary->tokenizer.table, token).length == 0)
+            EM_TRY(em_token_list_add(&vocabulary->textless, token, error));
+    return EMTRI_OK;
+}
+
 static emtri_status read_vocabulary(emtri_vocabulary **vocabulary, const em_gguf *gguf,
                                     const emtri_file_options *options, emtri_error *error) {
     emtri_vocabulary *made = calloc(1, sizeof *made);
     if (!made)
         return EM_OUT_OF_MEMORY(error);
-    const emtri_status status = em_tokenizer_read(&made->tokenizer, gguf, error);
+    const emtri_status status = read_tokens(made, gguf, error);
     if (status != EMTRI_OK) {
         emtri_vocabulary_close(made);
         return status;
@@ -69,8 +87,25 @@ emtri_status emtri_vocabulary_open(emtri_vocabulary **vocabulary, const char *pa
 void emtri_vocabulary_close(emtri_vocabulary *vocabulary) {
     if (!vocabulary)
         return;
+    if (vocabulary->lazy) {
+        em_token_index_free(vocabulary->lazy->index);
+        pthread_mutex_destroy(&vocabulary->lazy->lock);
+    }
+    free(vocabulary->lazy);
+    free(vocabulary->textless.ids);
     em_tokenizer_free(&vocabulary->tokenizer);
     free(vocabulary);
+}
+
+emtri_status em_vocabulary_token_index(const emtri_vocabulary *vocabulary, const em_token_index **index,
+                                       emtri_error *error) {
+    struct em_lazy_index *lazy = vocabulary->lazy;
+    pthread_mutex_lock(&lazy->lock);
+    const emtri_status status =
+        lazy->index ? EMTRI_OK : em_token_index_create(&lazy->index, &vocabulary->tokenizer, error);
+    *index = lazy->index;
+    pthread_mutex_unlock(&lazy->lock);
+    return status;
 }
 
 emtri_status emtri_tokenize(const emtri_vocabulary *vocabulary, const char *text, size_t length, bool plain,

@@ -26,6 +26,7 @@ struct emtri_sampler {
     emtri_sampling options; // without its biases
     emtri_logit_bias *biases;
     size_t bias_count, bias_capacity;
+    bool bans_yield;
     int vocabulary;
     uint64_t random;
     float *adjusted;       // [vocabulary]: the logits after bias and penalties
@@ -123,6 +124,10 @@ emtri_status emtri_sampler_create(emtri_sampler **sampler, const emtri_sampling 
 
 emtri_status em_sampler_ban(emtri_sampler *sampler, int32_t token, emtri_error *error) {
     return add_bias(sampler, (emtri_logit_bias){token, -INFINITY}, error);
+}
+
+void em_sampler_let_bans_yield(emtri_sampler *sampler) {
+    sampler->bans_yield = true;
 }
 
 void emtri_sampler_free(emtri_sampler *sampler) {
@@ -256,8 +261,6 @@ static emtri_status gather(emtri_sampler *sampler, int limit, int *gathered, emt
             threshold = candidates[count - 1].logit;
         }
     }
-    if (count == 0)
-        return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "every token is banned, so none can be drawn");
     *gathered = count > limit ? keep_best(candidates, count, limit) : count;
     return EMTRI_OK;
 }
@@ -315,6 +318,12 @@ emtri_status emtri_sampler_draw(emtri_sampler *sampler, const float *logits, int
     int count;
     adjust_logits(sampler, logits);
     EM_TRY(gather(sampler, candidate_limit(sampler), &count, error));
+    if (count == 0 && sampler->bans_yield) {
+        memcpy(sampler->adjusted, logits, sampler->vocabulary * sizeof *logits);
+        EM_TRY(gather(sampler, candidate_limit(sampler), &count, error));
+    }
+    if (count == 0)
+        return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "every token is banned, so none can be drawn");
     if (count > 1)
         count = narrow(&sampler->options, sampler->candidates, count);
     *token = pick(sampler->candidates, count, &sampler->random);

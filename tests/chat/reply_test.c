@@ -1,11 +1,14 @@
 // emtri_chat_reply on a scripted engine, which shows what no real model does on request. This file defines the four
 // engine calls that a reply makes, so the linker leaves the real ones out.
+#include "chat/markers.h"
 #include "support/check.h"
 #include "support/text_samples.h"
 #include "support/toy_vocabulary.h"
 #include "support/transcript.h"
 
-enum { ROWS = TOY_SIZE + 3, CONTEXT = 2048 };
+#include <math.h>
+
+enum { ROWS = TOY_SIZE + 3, CONTEXT = 4096 };
 
 struct emtri_engine {
     emtri_engine_info info;
@@ -67,6 +70,7 @@ emtri_status emtri_sequence_append(emtri_sequence *sequence, int32_t token, cons
 static emtri_vocabulary *vocabulary;
 static emtri_conversation *conversation;
 static transcript heard;
+static emtri_reply_options options;
 static emtri_reply_summary summary;
 static emtri_error error;
 
@@ -74,7 +78,7 @@ static int start_chat(void **state) {
     (void)state;
     scripted.info = (emtri_engine_info){.context = CONTEXT, .vocabulary = ROWS};
     timeline = (emtri_sequence){.engine = &scripted};
-    heard = (transcript){0};
+    options = (emtri_reply_options){.on_event = transcript_on_event, .user = &heard};
     vocabulary = toy_vocabulary_open((toy_changes){0});
     conversation = parse_request("{'messages':[{'role':'user','content':'Hi'}],'add_generation_prompt':false}");
     return 0;
@@ -91,8 +95,20 @@ static int end_chat(void **state) {
 static emtri_status reply(const int32_t *script, int max_tokens) {
     timeline.script = script;
     timeline.step = 0;
-    const emtri_reply_options options = {.max_tokens = max_tokens, .on_event = transcript_on_event, .user = &heard};
+    options.max_tokens = max_tokens;
     return emtri_chat_reply(&timeline, vocabulary, conversation, &options, &summary, &error);
+}
+
+// The model writes `text` and ends its turn, unless its last `cut_tokens` tokens are past the limit.
+static void reply_with(const char *text, int cut_tokens) {
+    int32_t *tokens;
+    int count;
+    assert_ok(emtri_tokenize(vocabulary, text, strlen(text), false, &tokens, &count, &error));
+    int32_t script[CONTEXT];
+    for (int i = 0; i < CONTEXT; i++)
+        script[i] = i < count ? tokens[i] : TOY_TURN_END;
+    emtri_free(tokens);
+    assert_ok(reply(script, cut_tokens > 0 ? count - cut_tokens : 0));
 }
 
 static void assert_history_after_greeting(const char *wanted) {
@@ -183,6 +199,139 @@ static void media_is_refused(void **state) {
     assert_contains(error.message, "messages[0] holds an image");
 }
 
+#define TAG(name) EM_TAG_PREFIX "<" name ">"
+#define INVOKE(value) TAG("invoke name=\"f\"") TAG("n") value TAG("/n") TAG("/invoke")
+#define BLOCK(calls) TAG("tool_call") "\n" calls "\n" TAG("/tool_call")
+
+static emtri_status set_tools(const char *json) {
+    return emtri_conversation_set_tools(conversation, json, strlen(json), &error);
+}
+
+static void calls_join_the_turn_and_take_results(void **state) {
+    (void)state;
+    assert_ok(
+        set_tools("{\"tools\":[{\"name\":\"f\",\"parameters\":{\"additionalProperties\":{\"type\":\"string\"}}}]}"));
+    assert_int_equal(set_tools("{}"), EMTRI_ERROR_ARGUMENT);
+    assert_int_equal(set_tools("[1]"), EMTRI_ERROR_ARGUMENT);
+    assert_int_equal(emtri_conversation_add_result(conversation, "r", 1, &error), EMTRI_ERROR_ARGUMENT);
+    reply_with(BLOCK(INVOKE("1") INVOKE("2")), 0);
+    assert_string_equal(transcript_calls(&heard), "f({\"n\": \"1\"})f({\"n\": \"2\"})");
+    assert_int_equal(summary.finish, EMTRI_FINISH_CALLS);
+    assert_ok(emtri_conversation_add_result(conversation, "r", 1, &error));
+    assert_ok(emtri_conversation_add_result(conversation, "s", 1, &error));
+    assert_int_equal(emtri_conversation_add_result(conversation, "t", 1, &error), EMTRI_ERROR_ARGUMENT);
+    assert_history_after_greeting(
+        "]~b]ai\n" BLOCK(INVOKE("1") INVOKE("2")) "[e~[\n"
+                                                  "]~b]tool\n<response>r</response>\n<response>s</response>[e~[\n");
+}
+
+static void a_cut_call_is_left_out_of_the_history(void **state) {
+    (void)state;
+    reply_with("x" BLOCK(INVOKE("1.50") "\n" INVOKE("2")), 5);
+    assert_int_equal(summary.finish, EMTRI_FINISH_LENGTH);
+    assert_string_equal(transcript_calls(&heard), "f({\"n\": 1.5})f({\"n\": 2");
+    assert_history_after_greeting("]~b]ai\nx" BLOCK(INVOKE("1.50")) "[e~[\n");
+    emtri_conversation_drop_last(conversation);
+    transcript_free(&heard);
+    reply_with("<mm:think>x" BLOCK(INVOKE("1")), 5);
+    assert_history_after_greeting("]~b]ai\n<mm:think>x</mm:think>[e~[\n");
+}
+
+static void a_stop_string_ends_only_the_text(void **state) {
+    (void)state;
+    options.stop_strings = (const char *[]){"", "zz", "t!"};
+    options.stop_string_count = 3;
+    reply_with("<mm:think>zz</mm:think>z" BLOCK(INVOKE("zz")), 0);
+    assert_int_equal(summary.finish, EMTRI_FINISH_CALLS);
+    assert_string_equal(transcript_text(&heard), "z");
+    emtri_conversation_drop_last(conversation);
+    transcript_free(&heard);
+    assert_ok(reply(SCRIPT(TOY_THINK_END, TOY_THINK_END, 'z', TOY_SPACE_T, '!', 'x'), 5));
+    assert_int_equal(summary.finish, EMTRI_FINISH_STOP_STRING);
+    assert_int_equal(summary.stop_string, 2);
+    assert_string_equal(transcript_text(&heard), "z ");
+    assert_history_after_greeting("]~b]ai\n</mm:think></mm:think>z [e~[\n");
+}
+
+static void the_budget_closes_the_reasoning_for_good(void **state) {
+    (void)state;
+    options.reasoning_budget = 2;
+    emtri_sampling sampling = emtri_sampling_defaults();
+    sampling.biases = &(emtri_logit_bias){'!', 50};
+    sampling.bias_count = 1;
+    options.sampling = &sampling;
+    assert_ok(reply(SCRIPT(TOY_THINK_START, 'x', 'y', 'z', TOY_THINK_START, 'w'), 0));
+    assert_int_equal(summary.reasoning_tokens, 2);
+    assert_history_after_greeting("]~b]ai\n<mm:think>xy</mm:think>!w[e~[\n");
+}
+
+static void the_end_can_be_ignored(void **state) {
+    (void)state;
+    options.ignore_end = true;
+    assert_ok(reply(SCRIPT('x', TOY_TURN_END, 'y'), 3));
+    assert_int_equal(summary.finish, EMTRI_FINISH_LENGTH);
+    assert_int_equal(summary.generated_tokens, 3);
+}
+
+// Writes t for a token of the text, - for another, and the text itself.
+static bool trace_tokens(void *user, const emtri_event *event) {
+    if (event->kind != EMTRI_EVENT_TOKEN) {
+        em_buffer_append(user, (em_string){event->text, event->kind == EMTRI_EVENT_TEXT ? event->length : 0});
+        return true;
+    }
+    em_buffer_append_text(user, event->in_text ? "t" : "-");
+    // The rows without text hold nearly all the probability, but are not listed.
+    const float padding = 200 + logf(ROWS - TOY_PADDING);
+    const float got[] = {event->chances[0].logprob, event->chances[1].logprob, event->chances[2].logprob};
+    assert_int_equal(event->chance_count, 3);
+    assert_floats_close(got, (float[]){100 - padding, 100 - padding, -padding}, 3, 1e-4, "the logprobs");
+    assert_int_equal(event->chances[0].token, timeline.script[timeline.step - 1]);
+    assert_int_equal(event->chances[1].token, event->chances[0].token);
+    return true;
+}
+
+static void tokens_come_with_their_chances(void **state) {
+    (void)state;
+    options = (emtri_reply_options){.logprobs = true, .top_logprobs = 2, .on_event = trace_tokens, .user = &heard.text};
+    assert_ok(reply(SCRIPT(TOY_THINK_START, 'x', TOY_THINK_END, 0xC3, 0xA9, TOY_TAG_PREFIX, TOY_CALLS_END), 0));
+    assert_string_equal(transcript_text(&heard), "---tté--");
+}
+
+static void a_constraint_outranks_bans(void **state) {
+    (void)state;
+    emtri_conversation_set_thinking(conversation, EMTRI_THINKING_DISABLED);
+    emtri_logit_bias bans[TOY_SIZE];
+    for (int32_t token = 0; token < TOY_SIZE; token++)
+        bans[token] = (emtri_logit_bias){token, token == 'x' ? 0 : -INFINITY};
+    emtri_sampling sampling = emtri_sampling_defaults();
+    sampling.biases = bans;
+    sampling.bias_count = TOY_SIZE;
+    options.sampling = &sampling;
+    options.ignore_end = true;
+    options.format = EMTRI_FORMAT_JSON_SCHEMA;
+    options.schema = "{\"const\":true}";
+    reply_with("true", 0);
+    assert_string_equal(transcript_text(&heard), "true");
+    assert_int_equal(summary.finish, EMTRI_FINISH_STOP);
+}
+
+static void wrong_options_are_refused(void **state) {
+    (void)state;
+    const struct {
+        emtri_reply_options options;
+        const char *cause;
+    } cases[] = {{{.reasoning_budget = -1}, "budget"},
+                 {{.top_logprobs = 21}, "top_logprobs"},
+                 {{.stop_string_count = 1}, "stop string 0 is missing"},
+                 {{.stop_string_count = 257}, "stop strings"},
+                 {{.stop_strings = (const char *[]){"\xC3"}, .stop_string_count = 1}, "UTF-8"}};
+    for (size_t i = 0; i < EM_COUNT(cases); i++) {
+        options = cases[i].options;
+        assert_int_equal(reply(SCRIPT('x'), 0), EMTRI_ERROR_ARGUMENT);
+        assert_contains(error.message, cases[i].cause);
+    }
+}
+
 #define chat_test(name) cmocka_unit_test_setup_teardown(name, start_chat, end_chat)
 
 int main(void) {
@@ -195,6 +344,14 @@ int main(void) {
         chat_test(an_interrupted_turn_is_kept),
         chat_test(a_failure_adds_nothing),
         chat_test(media_is_refused),
+        chat_test(calls_join_the_turn_and_take_results),
+        chat_test(a_cut_call_is_left_out_of_the_history),
+        chat_test(a_stop_string_ends_only_the_text),
+        chat_test(the_budget_closes_the_reasoning_for_good),
+        chat_test(the_end_can_be_ignored),
+        chat_test(tokens_come_with_their_chances),
+        chat_test(a_constraint_outranks_bans),
+        chat_test(wrong_options_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

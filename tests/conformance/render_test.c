@@ -1,9 +1,8 @@
-// Prompts against those of the released templates, and the split of replies against the reference cases.
+// Prompts against those of the released templates.
 #include "chat/markers.h"
 #include "model/family.h"
 #include "support/check.h"
 #include "support/text_samples.h"
-#include "support/transcript.h"
 
 #include <stdlib.h>
 
@@ -117,36 +116,10 @@ static void a_resaved_template_is_the_released_one_and_an_edited_one_is_not(void
     check_template(M31_TEMPLATE, EM_FAMILY_M31);
 }
 
-static void check_split(const json_t *item, size_t longest_part) {
-    uint64_t random = 1;
-    transcript heard =
-        transcript_of_split(case_text(item, "prompt_end").data, case_text(item, "output"), longest_part, &random);
-    // The markup of calls passes as text, and the cases' content is what comes before it.
-    char *calls = strstr(transcript_text(&heard), EM_TAG_PREFIX);
-    if (calls)
-        *calls = '\0';
-    const json_t *expected = json_object_get(item, "expected");
-    assert_string_equal(transcript_reasoning(&heard), case_text(expected, "reasoning_content").data);
-    assert_string_equal(transcript_text(&heard), case_text(expected, "content").data);
-    transcript_free(&heard);
-}
-
-static void replies_split_into_reasoning_and_content(void **state) {
-    (void)state;
-    json_t *cases = read_cases("chat/cases/parse-cases.jsonl");
-    for (size_t i = 0; i < json_array_size(cases); i++) {
-        check_split(json_array_get(cases, i), 1);
-        check_split(json_array_get(cases, i), 8);
-        check_split(json_array_get(cases, i), SIZE_MAX);
-    }
-    json_decref(cases);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_give_the_templates_prompts),
         cmocka_unit_test(a_resaved_template_is_the_released_one_and_an_edited_one_is_not),
-        cmocka_unit_test(replies_split_into_reasoning_and_content),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,31 @@
+// Remembers the tokens of the turns that were generated. Clients return a turn in their own spelling, and rendering
+// that would lose the prefix cache from there on. Every call is thread-safe.
+#pragma once
+
+#include "chat/conversation.h"
+
+#include <xxhash.h>
+
+typedef struct em_turn_memory em_turn_memory;
+
+// A turn as a prompt would show it.
+typedef struct {
+    XXH128_hash_t history; // of the whole prompt before it
+    em_string reasoning, text;
+    const em_call *calls;
+    size_t call_count;
+} em_turn_view;
+
+// Past `capacity_bytes`, the turns that were least lately used are forgotten. NULL if memory runs out.
+em_turn_memory *em_turn_memory_create(size_t capacity_bytes);
+void em_turn_memory_free(em_turn_memory *memory);
+
+// The seed for hashing histories. It differs from run to run, and no client sees it.
+uint64_t em_turn_memory_seed(const em_turn_memory *memory);
+
+// Does nothing if memory runs out.
+void em_turn_memory_add(em_turn_memory *memory, XXH128_hash_t history, const em_message *turn);
+
+// The tokens of a turn that followed the same history and means the same, or none. A turn without reasoning matches
+// any reasoning. Free their `ids`.
+em_token_list em_turn_memory_recall(em_turn_memory *memory, em_turn_view turn);
