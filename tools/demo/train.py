@@ -1,0 +1,87 @@
+"""The training loop: mostly abridged headers and full attention at first, then real headers and sparse attention."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from random import Random
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from demo.batches import IGNORED, Batch, abridged_batch, full_batch
+from demo.network import Forward, Weights, initial_weights, router_bias_name
+from demo.optimizer import Optimizer
+from demo.tokenizer import Tokenizer
+
+BATCHES_PER_STEP = 2  # one for each thread: tensors this small gain little from splitting an operation
+BATCH_TOKENS = 1152
+ROW_LENGTHS = [144, 144, 192, 192, 288, 384]
+FULL_HEADER_INTERVAL = 6
+SPARSE_FROM, DECAY_FROM = 0.65, 0.4  # shares of the run
+WARMUP_STEPS = 40
+GRADIENT_LIMIT = 1.0
+INDEXER_LOSS_WEIGHT = 0.02
+ROUTER_BIAS_RATE = 0.002
+REPORT_INTERVAL = 100
+
+
+class Outcome(NamedTuple):
+    loss: float
+    gradients: Weights
+    expert_loads: dict[int, Tensor]
+
+
+def backpropagate(weights: Weights, sparse: bool, trains_indexer: bool, batch: Batch) -> Outcome:
+    forward = Forward(weights, sparse, trains_indexer)
+    _, prefix_caches = forward.run(torch.tensor([batch.prefix]))
+    hidden, _ = forward.run(torch.tensor(batch.rows), prefix_caches)
+    targets = torch.tensor(batch.targets)
+    scored = targets != IGNORED
+    loss = functional.cross_entropy(forward.logits(hidden[scored]), targets[scored])
+    total = loss + INDEXER_LOSS_WEIGHT * sum(forward.indexer_losses)
+    gradients = torch.autograd.grad(total, list(weights.values()), allow_unused=True)
+    used = {name: gradient for name, gradient in zip(weights, gradients, strict=True) if gradient is not None}
+    return Outcome(loss.item(), used, forward.expert_loads)
+
+
+def clipped_mean_gradients(outcomes: list[Outcome]) -> Weights:
+    means = {
+        name: torch.stack([outcome.gradients[name] for outcome in outcomes]).mean(0) for name in outcomes[0].gradients
+    }
+    length = torch.stack([gradient.norm() for gradient in means.values()]).norm().item()
+    return {name: gradient / max(1.0, length / GRADIENT_LIMIT) for name, gradient in means.items()}
+
+
+def balance_experts(weights: Weights, outcome: Outcome, rate_scale: float) -> None:
+    """The router's bias has no gradient; it moves towards the experts with too few tokens."""
+    for layer, loads in outcome.expert_loads.items():
+        shortfall = loads.float().mean() - loads
+        weights[router_bias_name(layer)].detach().add_(shortfall.sign(), alpha=ROUTER_BIAS_RATE * rate_scale)
+
+
+def train(rng: Random, tokenizer: Tokenizer, steps: int) -> Weights:
+    weights = {name: tensor.requires_grad_() for name, tensor in initial_weights(len(tokenizer.tokens)).items()}
+    optimizer = Optimizer(weights)
+    started = time.monotonic()
+    losses = []
+    with ThreadPoolExecutor(BATCHES_PER_STEP, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        for step in range(1, steps + 1):
+            sparse = step > SPARSE_FROM * steps
+            has_full_header = sparse or step % FULL_HEADER_INTERVAL == 0
+            make_batch = full_batch if has_full_header else abridged_batch
+            length = rng.choice(ROW_LENGTHS)
+            batches = (make_batch(rng, tokenizer, BATCH_TOKENS // length, length) for _ in range(BATCHES_PER_STEP))
+            outcomes = list(pool.map(partial(backpropagate, weights, sparse, has_full_header), batches))
+
+            rate_scale = min(1.0, step / WARMUP_STEPS, (1 - (step - 1) / steps) / (1 - DECAY_FROM))
+            optimizer.step(clipped_mean_gradients(outcomes), rate_scale)
+            for outcome in outcomes:
+                balance_experts(weights, outcome, rate_scale)
+                losses.append(outcome.loss)
+            if step % REPORT_INTERVAL == 0:
+                elapsed = time.monotonic() - started
+                print(f"step {step}/{steps}  loss {sum(losses) / len(losses):.4f}  {elapsed:.0f} s", flush=True)
+                losses.clear()
+    return {name: tensor.detach() for name, tensor in weights.items()}
