@@ -88,5 +88,9 @@ def random_checkpoint(seed=0, **changes):
     return Checkpoint(sizes, model_metadata(sizes, "random") | tokenizer_metadata(sizes.vocabulary), weights)
 
 
+def random_tokens(count, seed=0):
+    return np.random.default_rng(seed).integers(0, SMALL.vocabulary, count)
+
+
 if __name__ == "__main__":
     random_checkpoint(int(sys.argv[2])).write(Path(sys.argv[1]))
