@@ -272,6 +272,7 @@ static void what_would_not_be_honoured_is_refused(void **state) {
         {COMPLETION, "{'prompt':['a','b']}", "several prompts"},
         {COMPLETION, "{'prompt':[1,99999]}", "prompt[1] must be a token id"},
         {COMPLETION, "{'prompt':'a','echo':true}", "echo is not supported"},
+        {COMPLETION, "{'prompt':'a','response_format':{'type':'json_object'}}", "response_format is not supported"},
         {COMPLETION, "{'prompt':''}", "needs \"prompt\""},
     };
     for (size_t i = 0; i < EM_COUNT(cases); i++)

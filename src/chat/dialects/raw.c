@@ -11,7 +11,6 @@ static const em_unsupported unsupported[] = {
     {"echo", 0, "the reply holds only what was generated"},
     {"suffix", 0, "the model only continues the prompt"},
     {"json_schema", 0, USE_CHAT},
-    {"response_format.json_schema", 0, USE_CHAT},
 };
 
 static emtri_status read_ids(emtri_request *request, const json_t *ids, const char *path,
@@ -51,6 +50,9 @@ emtri_status em_read_completion(em_request *request, const json_t *body, const e
     EM_TRY(em_refuse_unsupported(body, unsupported, EM_COUNT(unsupported), error));
     EM_TRY(em_read_generation(request, body, error));
     emtri_reply_options *reply = &request->result.reply;
+    EM_TRY(em_read_format(request, body, "response_format", error));
+    if (reply->format != EMTRI_FORMAT_TEXT)
+        return EM_REFUSE(error, "response_format is not supported; " USE_CHAT);
     reply->reasoning_budget = 0;
     const json_t *logprobs = em_field(body, "logprobs");
     reply->logprobs = logprobs && !json_is_false(logprobs);

@@ -1,0 +1,204 @@
+#include "serve_options.h"
+
+#include "console.h"
+#include "input.h"
+#include "shared_options.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MIB = 1 << 20, NO_LIMIT = -1 };
+
+static const char *host = "127.0.0.1";
+static int port = 8080;
+static const char *alias;
+static em_text_list keys, origins, hosts;
+static const char *key_path;
+static em_input key_file; // the keys point into it
+static int timeout_seconds = 120;
+static float ping_seconds = 1;
+static int slots, max_waiting, max_tokens = NO_LIMIT;
+static int cache_ram_mib = 8192, cache_dir_mib;
+static bool no_cache;
+static const char *cache_dir;
+static int thinking;
+
+// Cuts `text` up where it is. The lines of a file may be comments.
+static bool add_items(const em_option *option, char *text, bool is_file) {
+    const char *separators = is_file ? "\n" : ", ";
+    for (char *item = strtok(text, separators); item; item = strtok(NULL, separators)) {
+        item += strspn(item, " \t");
+        if (is_file)
+            item[item[0] == '#' ? 0 : strcspn(item, " \t")] = '\0';
+        if (*item && !em_read_text_list(option, item))
+            return false;
+    }
+    return true;
+}
+
+// An empty list is most often a variable that was not set, and for keys that would leave the server open.
+static bool add_some_items(const em_option *option, char *text, bool is_file) {
+    const em_text_list *list = option->target;
+    const int count = list->count;
+    if (!add_items(option, text, is_file))
+        return false;
+    if (list->count == count)
+        em_usage_error("%s is empty", option->names);
+    return list->count > count;
+}
+
+static bool read_comma_list(const em_option *option, const char *text) {
+    return add_some_items(option, (char *)text, false); // it is one of main's arguments, which may be written to
+}
+
+const em_option em_serve_options[] = {
+    {"--host", "HOST", "the address to listen on (default: 127.0.0.1)", em_read_text, .target = &host},
+    {"--port", "PORT", "0 takes a free one (default: 8080)", em_read_int, &port, 0, 65535},
+    {"-a, --alias", "NAME", "the model's name in /v1/models; requests may use any", em_read_text, .target = &alias},
+    {"--api-key", "KEY[,KEY]", "require one of these keys (also: EMTRI_API_KEY)", read_comma_list, .target = &keys},
+    {"--api-key-file", "FILE", "the same, with one key on each line", em_read_text, .target = &key_path},
+    {"--cors-origins", "ORIGIN[,ORIGIN]", "let web pages of these origins call the server; * is any", read_comma_list,
+     .target = &origins},
+    {"--allowed-hosts", "NAME[,NAME]", "more Host names for a loopback listener, as behind a proxy", read_comma_list,
+     .target = &hosts},
+    {"-np, --parallel", "N", "requests that run at once; they share the context (default: 4)", em_read_int, &slots, -1,
+     256},
+    {"--max-waiting", "N", "requests that may queue; more get 429 (default: 256)", em_read_int, &max_waiting, 1,
+     INT_MAX},
+    {"-cram, --cache-ram", "MIB", "memory for idle prefixes; -1 is no limit (default: 8192)", em_read_int,
+     &cache_ram_mib, NO_LIMIT, INT_MAX},
+    {"--no-cache-prompt", NULL, "the same as --cache-ram 0", em_read_flag, .target = &no_cache},
+    {"--cache-dir", "FOLDER", "keep prefixes on disk, across restarts", em_read_text, .target = &cache_dir},
+    {"--cache-dir-size", "MIB", "the most that it may hold (default: 32768)", em_read_int, &cache_dir_mib, 1, INT_MAX},
+    {"-n, --n-predict, --predict", "N", "the output limit where a request has none (default: -1, none)", em_read_int,
+     &max_tokens, NO_LIMIT, INT_MAX},
+    {"--thinking", "adaptive|enabled|disabled", "where a request does not say", em_read_choice, .target = &thinking},
+    {"-rea, --reasoning", "auto|on|off", "the same", em_read_choice, .target = &thinking},
+    {"-to, --timeout", "SECONDS", "close a connection that is silent for this long (default: 120)", em_read_int,
+     &timeout_seconds, 1, 86400},
+    {"--sse-ping-interval", "SECONDS", "how often a waiting client gets an empty event (default: 1)", em_read_float,
+     &ping_seconds, 0.001, 3600},
+    {0},
+};
+
+// ---- llama-server's other options ----
+
+static bool read_needless(const em_option *option, const char *text) {
+    (void)text;
+    const char *long_name = strstr(option->names, "--");
+    em_note("%.*s is ignored: %s", (int)strcspn(long_name, ","), long_name, (const char *)option->target);
+    return true;
+}
+
+static bool read_impossible(const em_option *option, const char *text) {
+    (void)text;
+    em_usage_error("%s: %s", option->names, (const char *)option->target);
+    return false;
+}
+
+#define NEEDLESS(names, value, reason)                                                                                 \
+    { names, value, NULL, read_needless, .target = (reason) }
+#define IMPOSSIBLE(names, value, advice)                                                                               \
+    { names, value, NULL, read_impossible, .target = (advice) }
+#define ON_CPU "this version runs on the CPU"
+#define TEXT_ONLY "this version takes only text"
+
+const em_option em_llama_server_options[] = {
+    NEEDLESS("--jinja, --no-jinja", NULL, "the model's chat format is built in"),
+    NEEDLESS("--reasoning-format", "FORMAT", "reasoning always has a field of its own"),
+    NEEDLESS("-kvu, --kv-unified, -no-kvu, --no-kv-unified", NULL, "all requests always share one pool"),
+    NEEDLESS("-cb, --cont-batching", NULL, "requests are always batched"),
+    NEEDLESS("--cache-prompt", NULL, "the prefix cache is on by default"),
+    NEEDLESS("--cache-reuse", "N", "only exact prefixes are reused, so a hit never changes the output"),
+    NEEDLESS("--slot-save-path", "PATH", "--cache-dir keeps prefixes on disk by itself"),
+    NEEDLESS("--no-context-shift", NULL, "the context is never shifted"),
+    NEEDLESS("-fit, --fit", "on|off", "the cache takes memory only as it fills"),
+    NEEDLESS("-fa, --flash-attn", "on|off|auto", "attention is always fused"),
+    NEEDLESS("-b, --batch-size", "N", "-ub sets the rows in a step"),
+    NEEDLESS("-tb, --threads-batch", "N", "-t sets the threads for all work"),
+    NEEDLESS("-ngl, --gpu-layers, --n-gpu-layers", "N", ON_CPU),
+    NEEDLESS("-ncmoe, --n-cpu-moe", "N", ON_CPU),
+    NEEDLESS("--metrics", NULL, "/metrics is always there"),
+    NEEDLESS("--slots", NULL, "/slots is always there"),
+    NEEDLESS("--log-prefix", NULL, "the log has one format"),
+    NEEDLESS("--log-timestamps", NULL, "the log has one format"),
+    NEEDLESS("--no-mmproj", NULL, TEXT_ONLY),
+    NEEDLESS("--no-mmproj-offload", NULL, TEXT_ONLY),
+    NEEDLESS("--image-min-tokens", "N", TEXT_ONLY),
+    NEEDLESS("--image-max-tokens", "N", TEXT_ONLY),
+    IMPOSSIBLE("-mm, --mmproj", "FILE", TEXT_ONLY),
+    IMPOSSIBLE("-hf, --hf-repo", "REPO", "downloading is not available in this version; name a GGUF file with -m"),
+    IMPOSSIBLE("--rpc", "SERVERS",
+               "Emtri has no RPC workers. Several machines are to run it under MPI (mpirun), "
+               "which this version cannot yet"),
+    {0},
+};
+
+// ---- What they came to ----
+
+static int gather_keys(void) {
+    if (key_path) {
+        EM_PROCEED(em_read_text_input(&key_file, key_path));
+        if (!add_some_items(&(em_option){.names = key_path, .target = &keys}, key_file.data, true))
+            return EXIT_USAGE;
+    }
+    // With llama-server's variable too, a server that took its place is never open by surprise.
+    static const char *const variables[] = {"EMTRI_API_KEY", "LLAMA_API_KEY"};
+    static char *copies[sizeof variables / sizeof *variables];
+    for (size_t i = 0; i < sizeof variables / sizeof *variables && keys.count == 0; i++) {
+        const char *value = getenv(variables[i]);
+        if (!value)
+            continue;
+        copies[i] = strdup(value);
+        if (!copies[i])
+            return em_failure("out of memory");
+        if (!add_some_items(&(em_option){.names = variables[i], .target = &keys}, copies[i], false))
+            return EXIT_USAGE;
+    }
+    return EXIT_SUCCESS;
+}
+
+static em_names names_of(const em_text_list *list) {
+    return (em_names){list->items, list->count};
+}
+
+int em_chosen_server(em_server_options *options) {
+    if (max_tokens == 0)
+        return em_usage_error("-n needs a count above 0, or -1 for no limit");
+    if (ping_seconds >= (float)timeout_seconds)
+        return em_usage_error("--sse-ping-interval must be shorter than --timeout");
+    EM_PROCEED(gather_keys());
+    const emtri_reply_options reply = em_chosen_reply();
+    *options = (em_server_options){
+        .host = host,
+        .port = port,
+        .keys = names_of(&keys),
+        .origins = names_of(&origins),
+        .hosts = names_of(&hosts),
+        .alias = alias,
+        .timeout_seconds = timeout_seconds,
+        .ping_seconds = ping_seconds,
+        .defaults = {.sampling = reply.sampling,
+                     .max_tokens = max_tokens == NO_LIMIT ? 0 : max_tokens,
+                     .reasoning_budget = reply.reasoning_budget,
+                     .thinking = em_chose_no_reasoning() ? EMTRI_THINKING_DISABLED : thinking},
+    };
+    return EXIT_SUCCESS;
+}
+
+static int64_t cache_ram_bytes(void) {
+    if (no_cache || cache_ram_mib == 0)
+        return -1;
+    return (int64_t)(cache_ram_mib == NO_LIMIT ? INT_MAX : cache_ram_mib) * MIB;
+}
+
+emtri_service_options em_chosen_service(void) {
+    emtri_service_options options = {.engine = em_chosen_engine(),
+                                     .cache_ram_bytes = cache_ram_bytes(),
+                                     .cache_dir = cache_dir,
+                                     .cache_dir_bytes = (int64_t)cache_dir_mib * MIB,
+                                     .max_waiting = max_waiting};
+    options.engine.sequences = slots < 0 ? 0 : slots;
+    return options;
+}
