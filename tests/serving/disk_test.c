@@ -216,7 +216,7 @@ static emtri_service_options options_capped(const char *folder, int pages) {
 static void the_cap_evicts_the_ends_of_the_least_used(void **state) {
     const char *folder = *state;
     const emtri_service_options options = options_capped(folder, 8);
-    const char *strangers[] = {"notes.txt", "mine" EM_PAGE_FILE_SUFFIX, "0123456789abcdef0123456789abcdef"};
+    const char *strangers[] = {"notes.txt", "mine.emtri-page", "0123456789abcdef0123456789abcdef"};
     for (size_t i = 0; i < EM_COUNT(strangers); i++) {
         const test_path path = path_in(folder, strangers[i]);
         write_file(path.text, "text", 4);
