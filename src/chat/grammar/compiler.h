@@ -30,12 +30,16 @@ typedef struct {
     int rule;        // or EM_NO_RULE
 } em_union;
 
+// What counts as one unit of work: so many bytes copied, or values compared or searched.
+enum { EM_STEPS_PER_WORK = 64 };
+
 // The first two unions, and the first branch.
 enum { EM_ANYTHING, EM_NOTHING };
 
 typedef struct {
     em_grammar *grammar;
     json_t *root;
+    int64_t root_values; // its size
     em_syntax syntax;
     const char *what;
     emtri_error *error;
@@ -46,7 +50,7 @@ typedef struct {
     EM_LIST(em_union) unions;
     em_ids pending; // the union of each rule that this schema has added
     // Objects that serve as hash tables:
-    json_t *union_by_schema, *branch_by_contents, *schema_by_reference;
+    json_t *union_by_schema, *branch_by_contents, *schema_by_reference, *form_by_limits;
     json_t *invented; // an array that owns the schemas made up on the way
     int nesting;
     int64_t work_left;
@@ -63,6 +67,9 @@ static inline json_t *em_part(const em_compiler *compiler, em_span parts, int in
 
 // Intersected unions multiply, so all work counts against an allowance that grows with the schema's size.
 emtri_status em_spend(em_compiler *compiler, size_t work);
+// For the compiler's tables. Recalling a key that is not there leaves `*id` alone.
+emtri_status em_remember(em_compiler *compiler, json_t *table, const void *key, size_t key_bytes, int id);
+bool em_recall(const json_t *table, const void *key, size_t key_bytes, int *id);
 emtri_status em_start_unions(em_compiler *compiler);
 // Leaves in `*choice`, a union, what also satisfies `schema`, which may be NULL.
 emtri_status em_narrow_union(em_compiler *compiler, int *choice, json_t *schema);

@@ -41,6 +41,7 @@ em_form em_number_form(const em_compiler *compiler, em_span parts, unsigned type
 
 // Appends a word whose rule is that of the union.
 static emtri_status add_child(em_compiler *compiler, em_word word, int choice) {
+    EM_TRY(em_spend(compiler, word.text.length / EM_STEPS_PER_WORK));
     EM_TRY(em_rule_of_union(compiler, choice, &word.rule));
     return em_grammar_add_word(compiler->grammar, word, compiler->error);
 }

@@ -3,7 +3,11 @@
 
 #include <stdlib.h>
 
-enum { BASE_WORK = 1 << 18, WORK_PER_VALUE = 64 };
+enum {
+    BASE_WORK = 1 << 18,
+    WORK_PER_VALUE = 64,
+    MAX_BRANCHES = 8192, // of one value, since every mask there tries each of them
+};
 
 emtri_status em_grammar_add_word(em_grammar *grammar, em_word word, emtri_error *error) {
     if (!grammar->texts)
@@ -46,11 +50,23 @@ static unsigned rivals_among(const em_compiler *compiler, em_ids branches) {
     return kinds;
 }
 
+// The variants of a wide union often repeat a string or a number, which then is one candidate and not many.
+static emtri_status share_form(em_compiler *compiler, const em_form *form, int *id) {
+    const em_number_range *range = &form->range;
+    const em_fixed key[] = {form->kind,  form->least,       form->most,       range->least,
+                            range->most, range->is_integer, range->is_bounded};
+    return em_recall(compiler->form_by_limits, key, sizeof key, id)
+               ? EMTRI_OK
+               : em_remember(compiler, compiler->form_by_limits, key, sizeof key, *id);
+}
+
 // A form that would be misread is left out, unless a child can show what it is.
 static emtri_status add_choice(em_compiler *compiler, int id, unsigned rivals) {
     em_grammar *grammar = compiler->grammar;
     em_form form = grammar->forms.items[id];
     EM_TRY(em_spend(compiler, 1));
+    if (form.kind & (EM_FORM_STRING | EM_FORM_NUMBER))
+        EM_TRY(share_form(compiler, &form, &id));
     if (em_is_outranked(form.kind, rivals) && form.least == 0 && form.required == 0) {
         if (!(form.kind & EM_FORM_CONTAINERS))
             return EMTRI_OK;
@@ -63,6 +79,8 @@ static emtri_status add_choice(em_compiler *compiler, int id, unsigned rivals) {
 
 static emtri_status fill_rule(em_compiler *compiler, em_union choice) {
     em_grammar *grammar = compiler->grammar;
+    if (choice.branches.count > MAX_BRANCHES)
+        return EM_REFUSE_SCHEMA(compiler, "gives one value more than %d alternatives; use an enum", MAX_BRANCHES);
     for (size_t i = 0; i < choice.branches.count; i++)
         EM_TRY(em_build_branch(compiler, choice.branches.items[i]));
     const unsigned rivals = rivals_among(compiler, choice.branches);
@@ -141,7 +159,7 @@ static void measure_heights(em_grammar *grammar, size_t first_rule, size_t first
 // ---- A whole schema ----
 
 static int64_t count_values(json_t *value) {
-    int64_t count = 1 + (int64_t)json_string_length(value) / 64;
+    int64_t count = 1 + (int64_t)json_string_length(value) / EM_STEPS_PER_WORK;
     for (size_t i = 0; i < json_array_size(value); i++)
         count += count_values(json_array_get(value, i));
     for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
@@ -179,23 +197,27 @@ static void free_compiler(em_compiler *compiler) {
     json_decref(compiler->union_by_schema);
     json_decref(compiler->branch_by_contents);
     json_decref(compiler->schema_by_reference);
+    json_decref(compiler->form_by_limits);
     json_decref(compiler->invented);
 }
 
 emtri_status em_grammar_add(em_grammar *grammar, json_t *schema, em_syntax syntax, const char *what, int *rule,
                             emtri_error *error) {
+    const int64_t root_values = count_values(schema);
     // jansson fails to store into a table that could not be made, so those need no check of their own.
     em_compiler compiler = {
         .grammar = grammar,
         .root = schema,
+        .root_values = root_values,
         .syntax = syntax,
         .what = what,
         .error = error,
         .union_by_schema = json_object(),
         .branch_by_contents = json_object(),
         .schema_by_reference = json_object(),
+        .form_by_limits = json_object(),
         .invented = json_array(),
-        .work_left = grammar->work_saved + WORK_PER_VALUE * count_values(schema) + BASE_WORK,
+        .work_left = grammar->work_saved + WORK_PER_VALUE * root_values + BASE_WORK,
     };
     const emtri_status status = compile(&compiler, rule);
     grammar->work_saved = EM_MAX(compiler.work_left, 0) - BASE_WORK;

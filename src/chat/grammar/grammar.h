@@ -22,7 +22,7 @@ typedef enum {
     EM_FORM_NUMBER = 1 << 3,
     EM_FORM_ARRAY = 1 << 4,
     EM_FORM_OBJECT = 1 << 5,
-    EM_FORM_BLANK = 1 << 6, // null as an empty element
+    EM_FORM_BLANK = 1 << 6, // null as an empty element; its word is not written
     EM_FORM_CONTAINERS = EM_FORM_ARRAY | EM_FORM_OBJECT,
 } em_form_kind;
 

@@ -89,13 +89,13 @@ static emtri_status add_value(em_compiler *compiler, json_t *value) {
 
 // `branch.types` are those wanted in this form.
 static emtri_status add_if_allowed(em_compiler *compiler, em_branch branch, json_t *value) {
-    EM_TRY(em_spend(compiler, 1 + (size_t)branch.parts.count + json_string_length(value) / 64));
+    EM_TRY(em_spend(compiler, 1 + (size_t)branch.parts.count + json_string_length(value) / EM_STEPS_PER_WORK));
     bool is_allowed = (em_type_of(value) & branch.types) && is_within_limits(compiler, branch, value);
     const json_t *source = list_of(compiler, branch);
     for (int i = 0; is_allowed && i < branch.parts.count; i++) {
         const json_t *part = em_part(compiler, branch.parts, i);
         if (json_is_array(part) && part != source) {
-            EM_TRY(em_spend(compiler, json_array_size(part) / 64));
+            EM_TRY(em_spend(compiler, json_array_size(part) / EM_STEPS_PER_WORK));
             is_allowed = has_value(part, value);
         }
     }

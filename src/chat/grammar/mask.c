@@ -114,7 +114,7 @@ static void ban_all(float *logits, int count) {
         logits[i] = -INFINITY;
 }
 
-// For up to 64 tokens. Most words are nearly empty or nearly full, so it visits only the rarer bits.
+// For up to 64 tokens.
 static void write_word(float *logits, int count, uint64_t allowed) {
     if (count == 64 && allowed == 0) {
         ban_all(logits, 64);

@@ -115,6 +115,7 @@ static em_fixed read_spelling(const char *text, bool *is_exact) {
     }
     for (; places > 0; places--)
         magnitude = append_digit(magnitude, 0);
+    *is_exact &= magnitude < LARGEST;
     return is_negative ? -magnitude : magnitude;
 }
 

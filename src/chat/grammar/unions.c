@@ -1,4 +1,5 @@
 // Multiplies out $ref, allOf, anyOf and oneOf, so that a schema becomes one union of branches.
+#include "base/scan.h"
 #include "chat/grammar/compiler.h"
 #include "chat/schema.h"
 
@@ -50,12 +51,19 @@ emtri_status em_spend(em_compiler *compiler, size_t work) {
     return EMTRI_OK;
 }
 
-// ---- Branches ----
-
-static emtri_status remember(em_compiler *compiler, json_t *table, const void *key, size_t key_bytes, int id) {
+emtri_status em_remember(em_compiler *compiler, json_t *table, const void *key, size_t key_bytes, int id) {
     const bool is_stored = json_object_setn_new_nocheck(table, key, key_bytes, json_integer(id)) == 0;
     return is_stored ? EMTRI_OK : EM_OUT_OF_MEMORY(compiler->error);
 }
+
+bool em_recall(const json_t *table, const void *key, size_t key_bytes, int *id) {
+    const json_t *known = json_object_getn(table, key, key_bytes);
+    if (known)
+        *id = (int)json_integer_value(known);
+    return known != NULL;
+}
+
+// ---- Branches ----
 
 // Its parts are the last of `part_ids`, from `first` on.
 static emtri_status intern_branch(em_compiler *compiler, size_t first, unsigned types, int *branch) {
@@ -63,15 +71,13 @@ static emtri_status intern_branch(em_compiler *compiler, size_t first, unsigned 
     EM_TRY(EM_LIST_ADD(compiler->part_ids, (int)types, compiler->error));
     const void *key = compiler->part_ids.items + first;
     const size_t key_bytes = (compiler->part_ids.count - first) * sizeof(int);
-    const json_t *known = json_object_getn(compiler->branch_by_contents, key, key_bytes);
-    if (known) {
+    if (em_recall(compiler->branch_by_contents, key, key_bytes, branch)) {
         compiler->part_ids.count = first;
-        *branch = (int)json_integer_value(known);
         return EMTRI_OK;
     }
     *branch = (int)compiler->branches.count;
     EM_TRY(EM_LIST_ADD(compiler->branches, ((em_branch){.types = types, .parts = parts}), compiler->error));
-    return remember(compiler, compiler->branch_by_contents, key, key_bytes, *branch);
+    return em_remember(compiler, compiler->branch_by_contents, key, key_bytes, *branch);
 }
 
 static emtri_status merge_branches(em_compiler *compiler, em_branch one, em_branch other, int *branch) {
@@ -238,8 +244,11 @@ static emtri_status narrow_by_reference(em_compiler *compiler, int *choice, cons
     if (!reference.data)
         return given ? EM_REFUSE_SCHEMA(compiler, "has a \"%s\" that is no string", "$ref") : EMTRI_OK;
     json_t *target = json_object_getn(compiler->schema_by_reference, reference.data, reference.length);
-    if (!target)
+    if (!target) {
+        const bool takes_search = !em_string_has_prefix(reference, em_string_of("#/"));
+        EM_TRY(em_spend(compiler, takes_search ? (size_t)compiler->root_values / EM_STEPS_PER_WORK : 0));
         target = em_schema_resolve(compiler->root, reference);
+    }
     if (!target)
         return EM_REFUSE_SCHEMA(compiler, "refers to \"%.*s\", which is not in it", EM_SHOW(reference));
     if (json_object_setn_nocheck(compiler->schema_by_reference, reference.data, reference.length, target) != 0)
@@ -286,18 +295,17 @@ static emtri_status narrow_by_keywords(em_compiler *compiler, int *choice, json_
 
 static emtri_status union_of(em_compiler *compiler, json_t *schema, int *choice) {
     const uintptr_t key = (uintptr_t)schema;
-    const json_t *known = json_object_getn(compiler->union_by_schema, (const char *)&key, sizeof key);
-    *choice = known ? (int)json_integer_value(known) : EM_ANYTHING;
-    if (known)
+    *choice = EM_ANYTHING;
+    if (em_recall(compiler->union_by_schema, &key, sizeof key, choice))
         return EMTRI_OK;
     if (compiler->nesting == MAX_COMBINATOR_NESTING)
         return EM_REFUSE_SCHEMA(compiler, "chains more than %d references and unions", MAX_COMBINATOR_NESTING);
     // A schema that comes back to itself without descending into a child adds no value that way.
-    EM_TRY(remember(compiler, compiler->union_by_schema, &key, sizeof key, EM_NOTHING));
+    EM_TRY(em_remember(compiler, compiler->union_by_schema, &key, sizeof key, EM_NOTHING));
     compiler->nesting++;
     EM_TRY(narrow_by_keywords(compiler, choice, schema));
     compiler->nesting--;
-    return remember(compiler, compiler->union_by_schema, &key, sizeof key, *choice);
+    return em_remember(compiler, compiler->union_by_schema, &key, sizeof key, *choice);
 }
 
 emtri_status em_narrow_union(em_compiler *compiler, int *choice, json_t *schema) {

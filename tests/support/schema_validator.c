@@ -1,0 +1,132 @@
+#include "support/schema_validator.h"
+
+#include "chat/json.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static bool validates(json_t *root, json_t *schema, json_t *value);
+
+static bool is_number(const json_t *value) {
+    return json_is_number(value) || em_json_long_integer(value).data;
+}
+
+static double number_of(const json_t *value) {
+    return json_is_number(value) ? json_number_value(value) : strtod(em_json_long_integer(value).data, NULL);
+}
+
+static bool has_type(const json_t *value, const json_t *type) {
+    for (size_t i = 0; i < json_array_size(type); i++)
+        if (has_type(value, json_array_get(type, i)))
+            return true;
+    const em_string name = em_json_string(type);
+    if (is_number(value))
+        return em_string_is(name, "number") || (em_string_is(name, "integer") && fmod(number_of(value), 1) == 0);
+    static const char *const names[] = {[JSON_OBJECT] = "object", [JSON_ARRAY] = "array",   [JSON_STRING] = "string",
+                                        [JSON_TRUE] = "boolean",  [JSON_FALSE] = "boolean", [JSON_NULL] = "null"};
+    return em_string_is(name, names[json_typeof(value)]);
+}
+
+static bool is_within(const json_t *schema, const char *least_keyword, const char *most_keyword, double amount) {
+    const json_t *least = json_object_get(schema, least_keyword);
+    const json_t *most = json_object_get(schema, most_keyword);
+    return (!least || amount >= number_of(least)) && (!most || amount <= number_of(most));
+}
+
+static bool validates_number(const json_t *schema, double number) {
+    const json_t *above = json_object_get(schema, "exclusiveMinimum");
+    const json_t *below = json_object_get(schema, "exclusiveMaximum");
+    return is_within(schema, "minimum", "maximum", number) && (!above || number > number_of(above)) &&
+           (!below || number < number_of(below));
+}
+
+static bool validates_string(const json_t *schema, em_string text) {
+    int characters = 0;
+    for (size_t i = 0; i < text.length; i++)
+        characters += (uint8_t)text.data[i] < 0x80 || (uint8_t)text.data[i] >= 0xC0;
+    return is_within(schema, "minLength", "maxLength", characters);
+}
+
+static bool validates_array(json_t *root, json_t *schema, json_t *array) {
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        json_t *fixed = json_array_get(json_object_get(schema, "prefixItems"), i);
+        if (!validates(root, fixed ? fixed : json_object_get(schema, "items"), json_array_get(array, i)))
+            return false;
+    }
+    return is_within(schema, "minItems", "maxItems", (double)json_array_size(array));
+}
+
+static bool validates_member(json_t *root, json_t *schema, const char *name, json_t *value) {
+    json_t *declared = json_object_get(json_object_get(schema, "properties"), name);
+    bool is_covered = declared != NULL;
+    const char *pattern;
+    json_t *patterned;
+    json_object_foreach(json_object_get(schema, "patternProperties"), pattern, patterned) {
+        const bool matches = strncmp(name, pattern + 1, strlen(pattern + 1)) == 0;
+        if (matches && !validates(root, patterned, value))
+            return false;
+        is_covered |= matches;
+    }
+    return validates(root, is_covered ? declared : json_object_get(schema, "additionalProperties"), value);
+}
+
+static bool validates_object(json_t *root, json_t *schema, json_t *object) {
+    const char *name;
+    json_t *member;
+    json_object_foreach(object, name, member) {
+        if (!validates_member(root, schema, name, member))
+            return false;
+    }
+    const json_t *required = json_object_get(schema, "required");
+    for (size_t i = 0; i < json_array_size(required); i++)
+        if (!json_object_get(object, json_string_value(json_array_get(required, i))))
+            return false;
+    return is_within(schema, "minProperties", "maxProperties", (double)json_object_size(object));
+}
+
+static size_t count_satisfied(json_t *root, const json_t *schemas, json_t *value) {
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(schemas); i++)
+        count += validates(root, json_array_get(schemas, i), value);
+    return count;
+}
+
+static bool validates_combinators(json_t *root, json_t *schema, json_t *value) {
+    const char *reference = json_string_value(json_object_get(schema, "$ref"));
+    const char *name = reference ? strrchr(reference, '/') : NULL;
+    if (reference && !validates(root, name ? json_object_get(json_object_get(root, "$defs"), name + 1) : root, value))
+        return false;
+    const json_t *all = json_object_get(schema, "allOf");
+    const json_t *any = json_object_get(schema, "anyOf");
+    const json_t *one = json_object_get(schema, "oneOf");
+    return count_satisfied(root, all, value) == json_array_size(all) &&
+           (!any || count_satisfied(root, any, value) > 0) && (!one || count_satisfied(root, one, value) == 1);
+}
+
+static bool is_listed(const json_t *schema, const json_t *value) {
+    const json_t *constant = json_object_get(schema, "const");
+    const json_t *choices = json_object_get(schema, "enum");
+    bool is_a_choice = !choices;
+    for (size_t i = 0; i < json_array_size(choices); i++)
+        is_a_choice |= json_equal(json_array_get(choices, i), value);
+    return is_a_choice && (!constant || json_equal(constant, value));
+}
+
+static bool validates(json_t *root, json_t *schema, json_t *value) {
+    if (!json_is_object(schema))
+        return !json_is_false(schema);
+    const json_t *type = json_object_get(schema, "type");
+    if ((type && !has_type(value, type)) || !is_listed(schema, value) || !validates_combinators(root, schema, value))
+        return false;
+    if (is_number(value))
+        return validates_number(schema, number_of(value));
+    if (json_is_string(value))
+        return validates_string(schema, em_json_string(value));
+    if (json_is_array(value))
+        return validates_array(root, schema, value);
+    return !json_is_object(value) || validates_object(root, schema, value);
+}
+
+bool schema_validates(json_t *root, json_t *value) {
+    return validates(root, root, value);
+}
