@@ -93,8 +93,8 @@ def layer_shapes(sizes: Sizes, layer: int) -> Iterator[tuple[str, Shape]]:
         return
     yield "ffn_gate_inp.weight", (sizes.experts, sizes.width)
     yield "exp_probs_b.bias", (sizes.experts,)
-    yield from ffn_shapes("_shexp", sizes.width, sizes.shared_experts * sizes.expert_width)
     yield from ffn_shapes("_exps", sizes.width, sizes.expert_width, sizes.experts)
+    yield from ffn_shapes("_shexp", sizes.width, sizes.shared_experts * sizes.expert_width)
 
 
 def tensor_shapes(sizes: Sizes) -> Iterator[tuple[str, Shape]]:

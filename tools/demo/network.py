@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from architecture import Sizes, layer_shapes
+
 LAYERS, DENSE_LAYERS = 4, 1
 WIDTH, DENSE_WIDTH, EXPERT_WIDTH = 128, 256, 64
 HEADS, KV_HEADS, HEAD_WIDTH, ROTATED_WIDTH = 2, 1, 128, 64
@@ -14,6 +16,26 @@ EXPERTS, EXPERTS_USED, EXPERT_SCALE = 8, 2, 2.0
 BLOCK_TOKENS, BLOCKS_USED = 16, 8
 ROPE_BASE, NORM_EPSILON = 10000.0, 1e-6
 SWIGLU_ALPHA, SWIGLU_LIMIT = 1.702, 7.0
+SIZES = Sizes(
+    width=WIDTH,
+    layers=LAYERS,
+    dense_layers=DENSE_LAYERS,
+    first_sparse_layer=DENSE_LAYERS,
+    dense_width=DENSE_WIDTH,
+    heads=HEADS,
+    kv_heads=KV_HEADS,
+    head_width=HEAD_WIDTH,
+    rotated_width=ROTATED_WIDTH,
+    experts=EXPERTS,
+    experts_used=EXPERTS_USED,
+    expert_width=EXPERT_WIDTH,
+    index_width=HEAD_WIDTH,
+    block_tokens=BLOCK_TOKENS,
+    chosen_blocks=BLOCKS_USED,
+    context=131072,  # far beyond training, so that an agent client's long prompt is not refused
+    rope_base=ROPE_BASE,
+    routed_scale=EXPERT_SCALE,
+)
 
 ATTENTION_SCALE = HEAD_WIDTH**-0.5
 MASKED = -1e9
@@ -28,38 +50,6 @@ class LayerCache(NamedTuple):
     index_keys: Tensor | None  # [rows, 1, tokens, head width]
 
 
-def layer_shapes(layer: int) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {
-        "attn_norm": (WIDTH,),
-        "attn_q": (HEADS * HEAD_WIDTH, WIDTH),
-        "attn_k": (KV_HEADS * HEAD_WIDTH, WIDTH),
-        "attn_v": (KV_HEADS * HEAD_WIDTH, WIDTH),
-        "attn_q_norm": (HEAD_WIDTH,),
-        "attn_k_norm": (HEAD_WIDTH,),
-        "attn_output": (WIDTH, HEADS * HEAD_WIDTH),
-        "ffn_norm": (WIDTH,),
-    }
-    if layer < DENSE_LAYERS:
-        return shapes | {
-            "ffn_gate": (DENSE_WIDTH, WIDTH),
-            "ffn_up": (DENSE_WIDTH, WIDTH),
-            "ffn_down": (WIDTH, DENSE_WIDTH),
-        }
-    return shapes | {
-        "indexer.q_proj": (KV_HEADS * HEAD_WIDTH, WIDTH),
-        "indexer.k_proj": (HEAD_WIDTH, WIDTH),
-        "indexer.q_norm": (HEAD_WIDTH,),
-        "indexer.k_norm": (HEAD_WIDTH,),
-        "ffn_gate_inp": (EXPERTS, WIDTH),
-        "ffn_gate_exps": (EXPERTS, EXPERT_WIDTH, WIDTH),
-        "ffn_up_exps": (EXPERTS, EXPERT_WIDTH, WIDTH),
-        "ffn_down_exps": (EXPERTS, WIDTH, EXPERT_WIDTH),
-        "ffn_gate_shexp": (EXPERT_WIDTH, WIDTH),
-        "ffn_up_shexp": (EXPERT_WIDTH, WIDTH),
-        "ffn_down_shexp": (WIDTH, EXPERT_WIDTH),
-    }
-
-
 def router_bias_name(layer: int) -> str:
     return f"blk.{layer}.exp_probs_b.bias"
 
@@ -71,12 +61,13 @@ def initial_weights(vocabulary_size: int) -> Weights:
         "output_norm.weight": torch.full((WIDTH,), 0.3),
     }
     for layer in range(LAYERS):
-        for name, shape in layer_shapes(layer).items():
-            gain = 0.1 if name.startswith(("attn_output", "ffn_down")) else 0.7
-            tensor = torch.ones(shape) if name.endswith("norm") else torch.randn(shape) * gain * shape[-1] ** -0.5
-            weights[f"blk.{layer}.{name}.weight"] = tensor
-        if layer >= DENSE_LAYERS:
-            weights[router_bias_name(layer)] = torch.zeros(EXPERTS)
+        for name, shape in layer_shapes(SIZES, layer):
+            if len(shape) == 1:
+                tensor = torch.zeros(shape) if name.endswith(".bias") else torch.ones(shape)
+            else:
+                gain = 0.1 if name.startswith(("attn_output", "ffn_down")) else 0.7
+                tensor = torch.randn(shape) * gain * shape[-1] ** -0.5
+            weights[f"blk.{layer}.{name}"] = tensor
     return weights
 
 
