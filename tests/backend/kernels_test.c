@@ -115,7 +115,7 @@ static void for_each_type(void (*check)(const em_weight_type *type)) {
 }
 
 static void check_random_products(const em_weight_type *type) {
-    static const int input_counts[] = {1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 16, 40, EM_STRIP_INPUTS};
+    static const int input_counts[] = {1, 1, 2, 3, 4, 5, 7, 8, 9, 10, 14, 16, 40, EM_STRIP_INPUTS};
     for (size_t i = 0; i < EM_COUNT(input_counts); i++) {
         const int rows = between(1, i % 4 == 0 && input_counts[i] < 16 ? 150 : 24);
         const int columns = type->block_weights * between(1, (i % 2 ? 2400 : 600) / type->block_weights);

@@ -37,7 +37,7 @@ typedef struct {
 void em_avx2_multiply_chunk_tiles(const em_strip *strip, const chunk_format *format);
 void em_avx2_decode_chunks(float *out, const void *blocks, size_t count, const chunk_format *format);
 
-enum { MAX_CHUNK_BYTES = 8 * 34, FEW_INPUTS = 4, DOT_STREAMS = 8, PREFETCH_BYTES = 512 };
+enum { MAX_CHUNK_BYTES = 8 * 34, FEW_INPUTS = 8, DOT_STREAMS = 8, PREFETCH_BYTES = 512 };
 
 // The blocks of the last chunk of a row that is no multiple of 256 long, followed by zeros.
 const void *em_avx2_pad_chunk(uint8_t padded[MAX_CHUNK_BYTES], const void *blocks, size_t bytes);
@@ -114,6 +114,7 @@ INLINE void dot_chunks(__m256 sums[][DOT_STREAMS], chunk_traits traits, unpack_f
         for (size_t line = 0; line < traits.chunk_bytes; line += CACHE_LINE_BYTES)
             _mm_prefetch((const char *)blocks[stream] + at + PREFETCH_BYTES + line, _MM_HINT_T0);
         const weight_chunk weights = unpack(blocks[stream] + at);
+        NO_UNROLL
         for (int input = 0; input < input_count; input++) {
             fours[stream][input][0] = dot_four_groups(traits.range, weights.codes, inputs[input]->codes);
             fours[stream][input][1] =
@@ -123,6 +124,7 @@ INLINE void dot_chunks(__m256 sums[][DOT_STREAMS], chunk_traits traits, unpack_f
     NO_UNROLL
     for (int stream = 0; stream < DOT_STREAMS; stream++) {
         const weight_chunk weights = unpack(blocks[stream] + at);
+        NO_UNROLL
         for (int input = 0; input < input_count; input++)
             sums[input][stream] =
                 add_scaled_dots(sums[input][stream], traits, &weights, inputs[input], fours[stream][input]);

@@ -8,7 +8,11 @@
 
 // A kernel is written once with its shape as parameters, and specialised by inlining it where they are constants.
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ // it would take the count literally, before inlining has made the loop short
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 #define NO_UNROLL _Pragma("GCC unroll 1")
 
 enum { CACHE_LINE_BYTES = 64 };
