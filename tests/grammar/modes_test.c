@@ -57,9 +57,10 @@ static void a_forced_call_follows_the_reasoning_at_once(void **state) {
     (void)state;
     check(required, BLOCK(COUNT_CALL COUNT_CALL) EM_TURN_END, NULL);
     check(required, BLOCK(COUNT_CALL), "a");
-    static const char *const preambles[] = {"a", "\n", EM_TURN_END, EM_THINK_START, TAG("/tool_call")};
+    static const char *const preambles[] = {"a", "\n", EM_TURN_END, EM_THINK_START};
     for (size_t i = 0; i < EM_COUNT(preambles); i++)
         check(required, "", preambles[i]);
+    check(required, "", TAG("/tool_call"));
     check(required, OPEN_BLOCK, TAG("/tool_call"));
     check(required, OPEN_BLOCK, INVOKE("unknown"));
     check(required, OPEN_BLOCK COUNT_CALL, EM_TURN_END);

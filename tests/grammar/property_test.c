@@ -8,6 +8,8 @@
 
 enum { SCHEMAS = 300, WALKS = 3 };
 
+static uint64_t walk_seed;
+
 static void fail_on(const char *problem, json_t *schema, const char *output) {
     fail_msg("%s\nschema: %s\noutput: %s", problem, json_dumps(schema, 0), output);
 }
@@ -29,11 +31,11 @@ static constrained start_calls(json_t *tools) {
                              (emtri_reply_options){.tool_choice = EMTRI_TOOLS_REQUIRED});
 }
 
-static void for_random_schemas(uint64_t seed, bool is_arguments, void (*check)(schema_sample, uint64_t *)) {
+static void for_random_schemas(uint64_t seed, bool is_arguments, void (*check)(schema_sample)) {
     for (int i = 0; i < SCHEMAS; i++) {
         const schema_sample sample = random_schema_sample(&seed, is_arguments);
         assert_true(schema_validates(sample.schema, sample.value));
-        check(sample, &seed);
+        check(sample);
         json_decref(sample.schema);
         json_decref(sample.value);
     }
@@ -41,10 +43,10 @@ static void for_random_schemas(uint64_t seed, bool is_arguments, void (*check)(s
 
 // ---- Answers ----
 
-static void walk_answers(schema_sample sample, uint64_t *random) {
+static void walk_answers(schema_sample sample) {
     for (int walk = 0; walk < WALKS; walk++) {
         constrained reply = start_answer(sample.schema);
-        constrained_wander(&reply, random);
+        constrained_wander(&reply, &walk_seed);
         // jansson alone is the stricter judge of the syntax, but does not keep long integers.
         json_t *strict =
             json_loadb(reply.output.data, reply.output.length,
@@ -60,8 +62,7 @@ static void walk_answers(schema_sample sample, uint64_t *random) {
     }
 }
 
-static void write_answers(schema_sample sample, uint64_t *random) {
-    (void)random;
+static void write_answers(schema_sample sample) {
     static const size_t layouts[] = {JSON_COMPACT, 0, JSON_INDENT(2), JSON_INDENT(4)};
     for (size_t i = 0; i < EM_COUNT(layouts); i++) {
         char *text = json_dumps(sample.value, layouts[i] | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
@@ -85,11 +86,11 @@ static void every_valid_answer_is_allowed(void **state) {
 
 // ---- Calls ----
 
-static void walk_calls(schema_sample sample, uint64_t *random) {
+static void walk_calls(schema_sample sample) {
     json_t *tools = tools_of(sample.schema);
     for (int walk = 0; walk < WALKS; walk++) {
         constrained reply = start_calls(tools);
-        constrained_wander(&reply, random);
+        constrained_wander(&reply, &walk_seed);
         json_t *parsed = parsed_reply(tools, EM_THINK_END, em_buffer_string(&reply.output));
         const json_t *calls = json_object_get(parsed, "tool_calls");
         if (json_array_size(calls) == 0 || json_string_length(json_object_get(parsed, "content")) > 0)
@@ -130,8 +131,7 @@ static void put_children(em_buffer *out, json_t *value) {
 
 static int calls_written;
 
-static void write_call(schema_sample sample, uint64_t *random) {
-    (void)random;
+static void write_call(schema_sample sample) {
     json_t *tools = tools_of(sample.schema);
     em_buffer text = {0};
     em_buffer_append_text(&text, EM_TAG_PREFIX EM_CALLS_START "\n" EM_TAG_PREFIX "<invoke name=\"f\">");
@@ -201,13 +201,12 @@ static void every_walk_obeys_the_options(void **state) {
     static const char *const prompt_ends[] = {"", EM_THINK_START, EM_THINK_END};
     json_t *tools = quoted_json("[{'name': 'ab'}, {'name': 'a', 'strict': true, 'parameters': {'required': ['ab'],"
                                 " 'properties': {'ab': {'type': 'integer', 'minimum': 0, 'maximum': 99}}}}]");
-    uint64_t random = 5;
     for (int i = 0; i < 4 * 3 * 2 * 2 * 25; i++) {
         const emtri_reply_options options = {
             .tool_choice = i % 4, .tool_name = "a", .single_call = i / 12 % 2, .format = i / 24 % 2};
         const emtri_thinking thinking = i / 4 % 3;
         constrained reply = constrained_start(tools, thinking, options);
-        constrained_wander(&reply, &random);
+        constrained_wander(&reply, &walk_seed);
         make_ascii(&reply.output);
         check_reply(tools, options, prompt_ends[thinking], em_buffer_string(&reply.output));
         constrained_free(&reply);

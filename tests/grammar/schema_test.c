@@ -51,20 +51,20 @@ static void strings_count_characters(void **state) {
     (void)state;
     check("{'minLength': 2, 'maxLength': 2}", "'日😀'", "'\\ud83d\\ude00\\n'", "'a|\"", "'a|日本", "'ab|\\", "'|abc");
     check("{'type': 'string', 'maxLength': 524288}", "'abc'", "'|\n", "'\\|x", "'\\ud|c", "'\\ud83d|\"", "'\xED|\xA0",
-          "'\xE6|\"", "'|\xC0", "'a|" EM_THINK_END, "'a|" EM_TAG_PREFIX, "'a'| ");
+          "'\xE6|\"", "'|\xC0", ("'a|" EM_THINK_END), ("'a|" EM_TAG_PREFIX), "'a'| ");
     check("{'anyOf': [{'maxLength': 1}, {'const': 'abcdefghijkl'}]}", "'abcdefghijkl'", "'z'", "'ab|\"");
 }
 
 static void numbers_stay_within_bounds(void **state) {
     (void)state;
-    check("{'type': 'integer', 'minimum': 95, 'maximum': 105}", "95", "105", "|2", "9|4", "10|6", "10|" EM_TURN_END,
+    check("{'type': 'integer', 'minimum': 95, 'maximum': 105}", "95", "105", "|2", "9|4", "10|6", ("10|" EM_TURN_END),
           "|-", "100|.");
-    check("{'exclusiveMinimum': 0.1, 'maximum': 0.3}", "0.3", "0.11", "0.1|" EM_TURN_END, "0.3|1", "0.2|e",
+    check("{'exclusiveMinimum': 0.1, 'maximum': 0.3}", "0.3", "0.11", ("0.1|" EM_TURN_END), "0.3|1", "0.2|e",
           "0.1000000000000001", "0.1000000000000000|0");
     check("{'type': 'integer', 'minimum': -2.5, 'maximum': 0, 'exclusiveMaximum': true}", "-2", "-|3", "|0", "-|0");
     check("{'type': 'integer', 'maximum': 18446744073709551615, 'minimum': -1e300}", "18446744073709551615",
           "1844674407370955161|6");
-    check("{'type': 'number'}", "-1.5e-07", "0|1", "1.|e", "1e99|9", "12345678901234567890|1", "1.|" EM_TURN_END);
+    check("{'type': 'number'}", "-1.5e-07", "0|1", "1.|e", "1e99|9", "12345678901234567890|1", ("1.|" EM_TURN_END));
 }
 
 static void members_come_once_in_any_order(void **state) {

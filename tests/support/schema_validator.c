@@ -62,7 +62,7 @@ static bool validates_member(json_t *root, json_t *schema, const char *name, jso
     const char *pattern;
     json_t *patterned;
     json_object_foreach(json_object_get(schema, "patternProperties"), pattern, patterned) {
-        const bool matches = strncmp(name, pattern + 1, strlen(pattern + 1)) == 0;
+        const bool matches = strstr(name, pattern + 1) == name;
         if (matches && !validates(root, patterned, value))
             return false;
         is_covered |= matches;

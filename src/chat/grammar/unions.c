@@ -147,6 +147,15 @@ emtri_status em_start_unions(em_compiler *compiler) {
     return new_union(compiler, &choice);
 }
 
+static emtri_status add_intersection(em_compiler *compiler, int choice, em_branch one, em_branch other) {
+    EM_TRY(em_spend(compiler, 1 + (size_t)one.parts.count + (size_t)other.parts.count));
+    if (!(one.types & other.types))
+        return EMTRI_OK;
+    int branch;
+    EM_TRY(merge_branches(compiler, one, other, &branch));
+    return add_branch(compiler, choice, branch);
+}
+
 static emtri_status intersect(em_compiler *compiler, int *choice, int other) {
     if (*choice == EM_ANYTHING || other == EM_ANYTHING) {
         *choice = other == EM_ANYTHING ? *choice : other;
@@ -155,16 +164,10 @@ static emtri_status intersect(em_compiler *compiler, int *choice, int other) {
     const em_ids ones = compiler->unions.items[*choice].branches;
     const em_ids others = compiler->unions.items[other].branches;
     EM_TRY(new_union(compiler, choice));
-    for (size_t pair = 0; pair < ones.count * others.count; pair++) {
-        const em_branch one = compiler->branches.items[ones.items[pair / others.count]];
-        const em_branch two = compiler->branches.items[others.items[pair % others.count]];
-        EM_TRY(em_spend(compiler, 1 + (size_t)one.parts.count + (size_t)two.parts.count));
-        if (!(one.types & two.types))
-            continue;
-        int branch;
-        EM_TRY(merge_branches(compiler, one, two, &branch));
-        EM_TRY(add_branch(compiler, *choice, branch));
-    }
+    for (size_t i = 0; i < ones.count; i++)
+        for (size_t j = 0; j < others.count; j++)
+            EM_TRY(add_intersection(compiler, *choice, compiler->branches.items[ones.items[i]],
+                                    compiler->branches.items[others.items[j]]));
     drop_repeats(&compiler->unions.items[*choice].branches);
     return EMTRI_OK;
 }
