@@ -71,7 +71,8 @@ typedef struct {
     void (*read_experts)(em_backend *backend, int step_row, int32_t *out);
 
     // A page over all planes: to another page, or to and from `page_bytes` bytes. Slots from `slots` on are left
-    // alone in a page, and are zeros in the bytes.
+    // alone in a page, and are zeros in the bytes, whose order is a stored format (docs/cache.md). Other threads may
+    // read and write pages during a batch, in slots that the batch does not write.
     void (*copy_page)(em_backend *backend, int32_t to, int32_t from, int slots);
     void (*read_page)(em_backend *backend, int32_t page, int slots, void *out);
     void (*write_page)(em_backend *backend, int32_t page, int slots, const void *bytes);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,21 +22,20 @@ uint64_t em_fresh_seed(void) {
     return ((uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec) ^ ((uint64_t)getpid() << 40);
 }
 
+// Without stdio, which allocates: a decode step that opens a page comes here.
 bool em_read_number(const char *path, const char *label, uint64_t *number) {
-    FILE *file = fopen(path, "re");
-    if (!file)
+    char text[4096] = {0};
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
         return false;
-    char line[256];
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file)) {
-        if (strncmp(line, label, strlen(label)) != 0)
-            continue;
-        char *end;
-        *number = strtoull(line + strlen(label), &end, 10);
-        found = end != line + strlen(label);
-    }
-    fclose(file);
-    return found;
+    const bool was_read = read(descriptor, text, sizeof text - 1) > 0;
+    close(descriptor);
+    const char *found = was_read ? strstr(text, label) : NULL;
+    if (!found)
+        return false;
+    char *end;
+    *number = strtoull(found + strlen(label), &end, 10);
+    return end != found + strlen(label);
 }
 
 const char *emtri_version(void) {

@@ -9,5 +9,5 @@ double em_seconds(void);
 
 uint64_t em_fresh_seed(void);
 
-// The number that follows `label` at the start of a line in one of the kernel's text files.
+// The number that follows the first `label` in one of the kernel's text files.
 bool em_read_number(const char *path, const char *label, uint64_t *number);

@@ -1,13 +1,13 @@
 // A job waits for its tasks, not for the threads, so a worker that the system keeps off its core holds nobody up.
 #include "base/threads.h"
 
+#include "base/background.h"
 #include "base/error.h"
 #include "base/system.h"
 #include "base/topology.h"
 #include "base/util.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -104,24 +104,18 @@ static void *work(void *argument) {
 }
 
 // The caller's thread is not ours to pin; the first core is left free for it.
-static int start_workers(em_threads *pool, int count, const em_topology *topology) {
-    // Workers inherit this mask, which leaves the program's signals to its own threads.
-    sigset_t all_signals;
-    sigset_t caller_signals;
-    sigfillset(&all_signals);
-    pthread_sigmask(SIG_SETMASK, &all_signals, &caller_signals);
-    int failure = 0;
+static emtri_status start_workers(em_threads *pool, int count, const em_topology *topology, emtri_error *error) {
+    pool->workers = calloc((size_t)count, sizeof *pool->workers);
+    if (!pool->workers)
+        return EM_OUT_OF_MEMORY(error);
     for (; pool->count < count; pool->count++) {
         worker *next = &pool->workers[pool->count];
         *next = (worker){.pool = pool, .index = pool->count};
-        failure = pthread_create(&next->handle, NULL, work, next);
-        if (failure)
-            break;
+        EM_TRY(em_background_start(&next->handle, work, next, error));
         if (count <= topology->cpu_count)
             em_pin_thread(next->handle, topology->cpus[next->index]);
     }
-    pthread_sigmask(SIG_SETMASK, &caller_signals, NULL);
-    return failure;
+    return EMTRI_OK;
 }
 
 emtri_status em_threads_create(em_threads **threads, int count, emtri_error *error) {
@@ -136,18 +130,12 @@ emtri_status em_threads_create(em_threads **threads, int count, emtri_error *err
     if (!pool)
         return EM_OUT_OF_MEMORY(error);
     *pool = (em_threads){.count = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
-    pool->workers = calloc((size_t)count, sizeof *pool->workers);
-    if (!pool->workers) {
-        free(pool);
-        return EM_OUT_OF_MEMORY(error);
-    }
-    const int failure = start_workers(pool, count, &topology);
-    if (failure) {
+    const emtri_status status = start_workers(pool, count, &topology, error);
+    if (status == EMTRI_OK)
+        *threads = pool;
+    else
         em_threads_free(pool);
-        return EM_FAIL(error, EMTRI_ERROR_MEMORY, "cannot start %d threads: %s", count, strerror(failure));
-    }
-    *threads = pool;
-    return EMTRI_OK;
+    return status;
 }
 
 void em_threads_free(em_threads *threads) {

@@ -52,7 +52,7 @@ emtri_status em_gguf_override(em_gguf *gguf, const char *assignment, bool *added
     const size_t key_length = strcspn(assignment, "=");
     uint8_t *data = (uint8_t *)key + key_length + 1;
     memcpy(key, assignment, key_length);
-    em_gguf_type type;
+    em_gguf_type type = EM_GGUF_STRING;
     if (key_length == 0 || assignment[key_length] != '=' || !encode(assignment + key_length + 1, &type, data)) {
         free(key);
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT,
