@@ -4,6 +4,7 @@
 #include "input.h"
 #include "shared_options.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,7 +86,11 @@ const em_option em_serve_options[] = {
 // ---- llama-server's other options ----
 
 static bool read_needless(const em_option *option, const char *text) {
-    (void)text;
+    // An older llama-server's -fa had no value, and must not swallow the next option.
+    if (text && text[0] == '-' && !isdigit((unsigned char)text[1])) {
+        em_usage_error("%s needs a value", option->names);
+        return false;
+    }
     const char *long_name = strstr(option->names, "--");
     em_note("%.*s is ignored: %s", (int)strcspn(long_name, ","), long_name, (const char *)option->target);
     return true;

@@ -23,7 +23,7 @@ bool em_body_take(em_body *body, const char *bytes, size_t length, em_problem *p
 // After this the body is in `text`.
 bool em_body_end(em_body *body, em_problem *problem);
 
-// For the rest of a body that is refused. False once that is too long to wait for.
+// For a body that is not wanted, or its rest. False once that is too long to wait for.
 bool em_body_skip(em_body *body, size_t length);
 // Does nothing to a zeroed body.
 void em_body_free(em_body *body);

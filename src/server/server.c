@@ -57,7 +57,8 @@ static enum MHD_Result begin(em_server *server, struct MHD_Connection *connectio
 
 // No answer can be queued while a body is arriving, so a problem waits for its end.
 static enum MHD_Result receive(em_exchange *exchange, const char *bytes, size_t length) {
-    if (exchange->problem.status)
+    // What needs no key takes no body, so that a stranger cannot use up the memory for bodies.
+    if (exchange->problem.status || exchange->is_preflight || exchange->route->is_public)
         return em_body_skip(&exchange->body, length) ? MHD_YES : MHD_NO;
     em_body_take(&exchange->body, bytes, length, &exchange->problem);
     return MHD_YES;

@@ -4,6 +4,7 @@ from reciter import Reciter
 
 TAG = "]<]minimax[>["
 REASONING = "Let me think."
+SPACED_REASONING = "\nI need two tools.\n"
 ANSWER = "Hello, wörld \U0001f600 and <b>you</b>!"
 PATCH = '*** Begin Patch\n+say("hi")\n*** End Patch\n'
 CITY = ' Pâris "Nord" '
@@ -26,7 +27,7 @@ SCRIPTS = {
         *("Hello", ",", " wörld ", b"\xf0\x9f", b"\x98\x80", " and", " <b>you</b>", "!"),
     ],
     "calls": [
-        *("<mm:think>", REASONING, "</mm:think>", "Looking.", OPEN_CALLS),
+        *("<mm:think>", SPACED_REASONING, "</mm:think>", "Looking.", OPEN_CALLS),
         *(invoke("ping"), END_CALL, invoke("weather"), f"{TAG}<city>", CITY, f"{TAG}</city>", f"{TAG}<days>"),
         *(element("item", LONG_INTEGER), element("item", 0.1), f"{TAG}</days>", END_CALL, CLOSE_CALLS),
     ],

@@ -45,6 +45,7 @@ def test_options_set_the_defaults_of_requests(reciter_model):
         (["--rpc", "worker:50052"], "MPI"),
         (["--cache-ramm", "1"], "did you mean --cache-ram?"),
         (["--api-key", ""], "--api-key is empty"),
+        (["-fa", "--api-key=secret"], "--flash-attn needs a value"),
         (["--port", "70000"], "0 to 65535"),
         (["--timeout", "1"], "shorter than --timeout"),
     ],

@@ -40,6 +40,12 @@ def test_a_refusal_reaches_a_client_that_is_still_sending(guarded):
     assert guarded.request(CHAT, b" " * (16 * MIB)).status == 401
 
 
+def test_a_body_without_a_key_takes_no_memory(guarded):
+    # More than the sockets hold, so the server has read some of it.
+    with closing(guarded.send("/health", b" " * (32 * MIB), {"Content-Length": str(BODY_LIMIT)}, "GET")):
+        assert b"\nemtri:body_bytes 0\n" in guarded.request("/metrics", headers={"x-api-key": "first"}).body
+
+
 def test_keys_come_from_a_file_or_the_environment(reciter_model, tmp_path):
     (tmp_path / "keys").write_bytes(b"# team\r\n\r\none\r\n two \r\n")
     with Server("-m", reciter_model, "-t", 1, "--api-key-file", tmp_path / "keys") as server:

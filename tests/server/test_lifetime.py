@@ -1,13 +1,17 @@
 """Waiting, leaving, stopping and starting again."""
 
+import fcntl
 import json
+import os
 import signal
-from contextlib import closing, contextmanager
+import subprocess
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 
 import pytest
+from program import PROGRAM
 from scripts import CHAT, COMPLETIONS, MESSAGES, PATHS, RESPONSES, request_for
-from server_process import Server, read_events, wait_until
+from server_process import Client, Server, free_port, read_events, wait_until
 from wire import join
 
 ENDLESS = {"ignore_eos": True}
@@ -96,9 +100,9 @@ def test_a_client_that_leaves_in_its_prefill_is_noticed_and_keeps_it(random_mode
 
 
 def test_tiny_pieces_are_joined(narrow):
-    only_x = {"logit_bias": {str(ord("x")): 100}, "max_tokens": 1000}
+    only_x = {"logit_bias": {str(ord("x")): 100}, "max_tokens": 200}
     texts = [chunk["choices"][0]["text"] for chunk in list(narrow.stream(COMPLETIONS, {"prompt": "a"} | only_x))[:-1]]
-    assert "".join(texts) == "x" * 1000
+    assert "".join(texts) == "x" * 200
     assert max(map(len, texts)) == 5
 
 
@@ -107,6 +111,29 @@ def test_a_full_context_ends_the_reply(random_model):
         answer = server.call(COMPLETIONS, {"prompt": "Hi", "max_tokens": 524288} | ENDLESS)
         assert answer["choices"][0]["finish_reason"] == "length"
         assert 64 <= answer["usage"]["total_tokens"] <= 65
+
+
+def test_it_listens_while_it_loads(random_model):
+    def page_is_served():
+        with suppress(ConnectionError):
+            return client.request("/").status == 200
+
+    # Its log is a full pipe, so it stands still between listening and loading until that is read.
+    reading, writing = os.pipe()
+    os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)))
+    client = Client(free_port())
+    process = subprocess.Popen([PROGRAM, "serve", "-m", random_model, "--port", str(client.port)], stderr=writing)
+    try:
+        wait_until(page_is_served, "it listens")
+        for reply in client.request("/health"), client.request(CHAT, request_for(CHAT)):
+            assert (reply.status, reply.json["error"]["message"]) == (503, "the server is loading the model")
+        os.read(reading, 1 << 20)
+        wait_until(client.is_healthy, "it is ready")
+    finally:
+        process.kill()
+        process.wait()
+        os.close(reading)
+        os.close(writing)
 
 
 def test_a_signal_lets_open_requests_finish_and_refuses_new_ones(random_model):

@@ -17,6 +17,7 @@ from scripts import (
     REASONING,
     RESPONSES,
     SCRIPTS,
+    SPACED_REASONING,
     WEATHER,
     reciting,
 )
@@ -92,7 +93,7 @@ def test_responses_has_an_item_for_each_part(ask):
     response = ask(RESPONSES, "calls", model="any name")
     reasoning, message, ping, weather = response["output"]
     assert (response["status"], response["model"], response["error"]) == ("completed", "any name", None)
-    assert reasoning["content"] == [{"type": "reasoning_text", "text": REASONING}]
+    assert reasoning["content"] == [{"type": "reasoning_text", "text": SPACED_REASONING}]
     assert (message["role"], message["content"][0]["text"]) == ("assistant", "Looking.")
     assert (ping["type"], ping["name"], ping["arguments"]) == ("function_call", "ping", "{}")
     assert json.loads(weather["arguments"]) == WEATHER
@@ -125,7 +126,7 @@ def test_messages_has_a_block_for_each_part(ask, server):
     message = ask(MESSAGES, "calls")
     thinking, text, ping, weather = message["content"]
     assert (message["stop_reason"], message["model"]) == ("tool_use", "reciter")
-    assert (thinking["thinking"], text) == (REASONING, {"type": "text", "text": "Looking."})
+    assert (thinking["thinking"], text) == (SPACED_REASONING, {"type": "text", "text": "Looking."})
     assert thinking["signature"]
     assert (ping["input"], weather["name"], weather["input"]) == ({}, "weather", WEATHER)
     counted = server.call(f"{MESSAGES}/count_tokens", reciting(MESSAGES, "calls"))["input_tokens"]

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -25,6 +26,11 @@ def wait_until(condition: Callable[[], object], what: str, seconds: float = PATI
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting until {what}")
         time.sleep(0.01)
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as holder:
+        return int(holder.getsockname()[1])
 
 
 def read_events(response: http.client.HTTPResponse) -> Iterator[Any]:
@@ -117,9 +123,7 @@ class Client:
 class Server(Client):
     """`with Server("-m", model) as server:` runs $EMTRI_PROGRAM, or `program`, until the block ends."""
 
-    def __init__(
-        self, *arguments: object, program: str | Path = "", environment: Headers = None, wait: bool = True
-    ) -> None:
+    def __init__(self, *arguments: object, program: str | Path = "", environment: Headers = None) -> None:
         command = [str(program or os.environ["EMTRI_PROGRAM"]), "serve", "--port", "0", *map(str, arguments)]
         inherited = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
         self._folder = tempfile.TemporaryDirectory(prefix="emtri-server-")
@@ -128,8 +132,7 @@ class Server(Client):
             self.process = subprocess.Popen(command, stderr=log, env={**inherited, **(environment or {})})
         try:
             super().__init__(int(self.wait_for_log(r"listening on http://\S+:(\d+)")[1]))
-            if wait:
-                self.wait_for_log("ready: ", 3600)
+            self.wait_for_log("ready: ", 3600)
         except BaseException:
             self.close()
             raise

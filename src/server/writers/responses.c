@@ -102,10 +102,11 @@ static json_t *describe_settings(const emtri_reply_options *reply) {
 
 static json_t *describe_response(const em_answer *answer, const char *status) {
     json_t *details = em_answer_is_cut(answer) ? json_pack("{s:s}", "reason", "max_output_tokens") : json_null();
-    json_t *response = json_pack("{s:s+, s:s, s:I, s:s, s:s, s:o, s:o, s:n, s:o}", "id", "resp_", answer->id, "object",
+    json_t *response = json_pack("{s:s+, s:s, s:I, s:s, s:s, s:o, s:o, s:n}", "id", "resp_", answer->id, "object",
                                  "response", "created_at", answer->created, "model", answer->model, "status", status,
-                                 "output", describe_output(answer), "incomplete_details", details, "error", "usage",
-                                 answer->finished ? describe_usage(&answer->summary) : json_null());
+                                 "output", describe_output(answer), "incomplete_details", details, "error");
+    if (answer->finished)
+        response = em_with_members(response, json_pack("{s:o}", "usage", describe_usage(&answer->summary)));
     return em_with_members(response, describe_settings(&answer->request->reply));
 }
 
@@ -182,7 +183,7 @@ static void delta(em_answer *answer, const em_item *item, const char *text, size
 static void close_item(em_answer *answer, const em_item *item) {
     if (is_custom(answer, item))
         send_delta(answer, item, custom_input(item));
-    const char *name = item->kind == EM_ITEM_CALL ? tool_of(answer, item).name : NULL;
+    const char *name = item->kind == EM_ITEM_CALL && !is_custom(answer, item) ? tool_of(answer, item).name : NULL;
     send_text(answer, item, ".done",
               json_pack("{s:o, s:s*}", spelling_of(answer, item).key, text_of(answer, item), "name", name));
     send_part(answer, item, ".done");
