@@ -1,0 +1,1 @@
+../tests/support/server_process.py
