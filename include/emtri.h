@@ -392,11 +392,12 @@ emtri_status emtri_service_chat(emtri_service *service, const emtri_conversation
 // service generated gets its own tokens back. Free `*tokens` with emtri_free.
 emtri_status emtri_service_prompt_tokens(emtri_service *service, const emtri_conversation *conversation,
                                          int32_t **tokens, int *count, emtri_error *error);
-// Continues raw tokens. All that is generated comes as text.
+// Continues raw tokens. All that is generated comes as text, so a tool choice or a format is refused.
 emtri_status emtri_service_complete(emtri_service *service, const int32_t *tokens, int count,
                                     const emtri_reply_options *options, emtri_stream **stream, emtri_error *error);
 
-// Waits up to `seconds` for the next event; `*event` is NULL if none came. A failure ends the stream.
+// Waits up to `seconds` for the next event; `*event` is NULL if none came. A failure ends the stream, and so does
+// DONE: a further call fails.
 emtri_status emtri_stream_next(emtri_stream *stream, double seconds, const emtri_event **event, emtri_error *error);
 // Cancels the request if it is not done, without waiting. What it has evaluated stays in the prefix cache.
 void emtri_stream_close(emtri_stream *stream);

@@ -352,7 +352,7 @@ static bool add_unmatched_closer(em_arguments *arguments, em_string tag) {
     if (!arguments->has_text && takes_slash_name(current, tag))
         return open_element(arguments, tag);
     const bool lost_opener =
-        current->form != FORM_STRING &&
+        arguments->has_text && current->form != FORM_STRING &&
         em_string_has_prefix(em_trim_start(em_buffer_string(&arguments->text)), em_string_of(EM_TAG_PREFIX));
     if (is_leaf(current) && arguments->depth > 1 && !lost_opener)
         close_element(arguments); // its name is misspelt

@@ -128,15 +128,19 @@ static remembered *find(em_turn_memory *memory, turn_key key, bool any_reasoning
     return NULL;
 }
 
-static void make_room(em_turn_memory *memory, const remembered *coming) {
-    turn_list *bucket = &memory->buckets[coming->key.bucket];
+static void make_room_in(em_turn_memory *memory, turn_list *bucket) {
     int neighbours = 0;
     for (const remembered *turn = TAILQ_FIRST(bucket); turn; turn = TAILQ_NEXT(turn, in_bucket))
         neighbours++;
     if (neighbours == MAX_BUCKET_TURNS)
         forget(memory, TAILQ_FIRST(bucket));
-    while (memory->bytes + coming->bytes > memory->capacity_bytes)
-        forget(memory, TAILQ_FIRST(&memory->by_use));
+}
+
+static void shrink_to(em_turn_memory *memory, size_t bytes) {
+    for (remembered *turn = TAILQ_FIRST(&memory->by_use), *next; turn && memory->bytes > bytes; turn = next) {
+        next = TAILQ_NEXT(turn, by_use);
+        forget(memory, turn);
+    }
 }
 
 // Takes over `turn`.
@@ -145,7 +149,8 @@ static void insert(em_turn_memory *memory, remembered *turn) {
         free(turn);
         return;
     }
-    make_room(memory, turn);
+    shrink_to(memory, memory->capacity_bytes - turn->bytes);
+    make_room_in(memory, &memory->buckets[turn->key.bucket]);
     TAILQ_INSERT_TAIL(&memory->buckets[turn->key.bucket], turn, in_bucket);
     TAILQ_INSERT_TAIL(&memory->by_use, turn, by_use);
     memory->bytes += turn->bytes;
@@ -169,10 +174,7 @@ em_turn_memory *em_turn_memory_create(size_t capacity_bytes) {
 void em_turn_memory_free(em_turn_memory *memory) {
     if (!memory)
         return;
-    for (remembered *turn = TAILQ_FIRST(&memory->by_use), *next; turn; turn = next) {
-        next = TAILQ_NEXT(turn, by_use);
-        free(turn);
-    }
+    shrink_to(memory, 0);
     pthread_mutex_destroy(&memory->lock);
     free(memory);
 }

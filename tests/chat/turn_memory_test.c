@@ -127,6 +127,20 @@ static void the_least_lately_used_turn_is_forgotten(void **state) {
     assert_false(prompt_has(USER("too long"), ANSWER, TOY_ABC));
 }
 
+static void one_answer_keeps_a_bounded_number_of_reasonings(void **state) {
+    (void)state;
+    em_turn_memory_free(memory);
+    memory = em_turn_memory_create(SIZE_MAX);
+    for (int i = 0; i <= 256; i++) {
+        char members[64];
+        snprintf(members, sizeof members, "'reasoning':'%d'", i);
+        remember(USER("Hi"), members, TOY_ABC, 1);
+    }
+    assert_false(prompt_has(USER("Hi"), "'reasoning':'0'", TOY_ABC));
+    assert_true(prompt_has(USER("Hi"), "'reasoning':'1'", TOY_ABC));
+    assert_true(prompt_has(USER("Hi"), "'reasoning':'256'", TOY_ABC));
+}
+
 #define memory_test(name) cmocka_unit_test_setup_teardown(name, start, end)
 
 int main(void) {
@@ -136,6 +150,7 @@ int main(void) {
         memory_test(another_conversation_gets_nothing),
         memory_test(a_turn_generated_twice_is_told_by_its_reasoning),
         memory_test(the_least_lately_used_turn_is_forgotten),
+        memory_test(one_answer_keeps_a_bounded_number_of_reasonings),
     };
     return cmocka_run_group_tests(tests, toy_vocabulary_setup, toy_vocabulary_teardown);
 }
