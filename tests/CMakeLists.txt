@@ -40,9 +40,10 @@ foreach(folder ${python_tests})
     set_tests_properties(${folder}_program PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)
 endforeach()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/clients/CMakeLists.txt)
-    add_subdirectory(clients)
-endif()
+# The official SDKs and the chat page in a browser. `make test` installs their npm packages.
+add_test(NAME clients COMMAND npm test WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/clients)
+set_tests_properties(clients PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)
+add_subdirectory(clients)
 
 # The benchmarks of inner parts are built with the tests, whose helpers they use, and are run by hand.
 file(GLOB benchmark_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/*.c)
