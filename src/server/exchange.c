@@ -43,7 +43,7 @@ static void add_cors_headers(const em_exchange *exchange, struct MHD_Response *r
 static void add_status_headers(const em_exchange *exchange, int status, struct MHD_Response *response) {
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
-    if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
+    if (status == MHD_HTTP_METHOD_NOT_ALLOWED && exchange->route)
         MHD_add_response_header(response, "Allow", exchange->route->method);
     if (status == MHD_HTTP_TOO_MANY_REQUESTS || status == MHD_HTTP_SERVICE_UNAVAILABLE)
         MHD_add_response_header(response, "Retry-After", "2");

@@ -26,8 +26,8 @@ typedef enum MHD_Result em_handler(em_exchange *exchange);
 struct em_route {
     const char *method, *path;
     em_handler *handle;
-    emtri_dialect dialect;          // of its body and its errors
     const struct em_writer *writer; // if it generates
+    emtri_dialect dialect;          // of its body and its errors
     bool is_public;                 // it needs no key
     bool needs_no_model;
 };

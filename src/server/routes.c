@@ -25,11 +25,11 @@ static const em_route page_route = {"GET", "/", handle_page, .is_public = true, 
 
 // A path that ends in a slash takes anything after it.
 static const em_route routes[] = {
-    {"POST", "/chat/completions", em_handle_generation, EMTRI_DIALECT_CHAT, .writer = &em_chat_writer},
-    {"POST", "/completions", em_handle_generation, EMTRI_DIALECT_COMPLETION, .writer = &em_completion_writer},
-    {"POST", "/completion", em_handle_generation, EMTRI_DIALECT_COMPLETION, .writer = &em_llama_writer},
-    {"POST", "/responses", em_handle_generation, EMTRI_DIALECT_RESPONSES, .writer = &em_responses_writer},
-    {"POST", "/messages", em_handle_generation, EMTRI_DIALECT_MESSAGES, .writer = &em_messages_writer},
+    {"POST", "/chat/completions", em_handle_generation, &em_chat_writer, .dialect = EMTRI_DIALECT_CHAT},
+    {"POST", "/completions", em_handle_generation, &em_completion_writer, .dialect = EMTRI_DIALECT_COMPLETION},
+    {"POST", "/completion", em_handle_generation, &em_llama_writer, .dialect = EMTRI_DIALECT_COMPLETION},
+    {"POST", "/responses", em_handle_generation, &em_responses_writer, .dialect = EMTRI_DIALECT_RESPONSES},
+    {"POST", "/messages", em_handle_generation, &em_messages_writer, .dialect = EMTRI_DIALECT_MESSAGES},
     {"POST", "/chat/completions/input_tokens", em_handle_count, .dialect = EMTRI_DIALECT_CHAT},
     {"POST", "/responses/input_tokens", em_handle_count, .dialect = EMTRI_DIALECT_RESPONSES},
     {"POST", "/messages/count_tokens", em_handle_count, .dialect = EMTRI_DIALECT_MESSAGES},
