@@ -1,9 +1,14 @@
-# The program with its model's choices scripted from outside, for tools/agents. It is built only when named.
-if(TARGET emtri_server)
-    add_executable(emtri_scripted EXCLUDE_FROM_ALL scripted_tokens.c)
-    target_include_directories(emtri_scripted PRIVATE ${PROJECT_SOURCE_DIR}/src)
-    target_link_libraries(emtri_scripted PRIVATE emtri_cli)
-    target_link_options(emtri_scripted PRIVATE LINKER:--wrap=em_scheduler_submit)
-    # It finds the demo model beside it.
-    set_target_properties(emtri_scripted PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT TARGET emtri_server)
+    return()
 endif()
+
+# The official SDKs and the chat page. `make test` installs their npm packages first.
+add_test(NAME clients COMMAND npm test WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(clients PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)
+
+# The program with its model's choices scripted from outside, for tools/agents. It lies beside the demo model.
+add_executable(emtri_scripted scripted_tokens.c)
+target_include_directories(emtri_scripted PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(emtri_scripted PRIVATE emtri_cli)
+target_link_options(emtri_scripted PRIVATE LINKER:--wrap=em_scheduler_submit)
+set_target_properties(emtri_scripted PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
