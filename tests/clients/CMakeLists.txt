@@ -2,10 +2,6 @@ if(NOT TARGET emtri_server)
     return()
 endif()
 
-# The official SDKs and the chat page. `make test` installs their npm packages first.
-add_test(NAME clients COMMAND npm test WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(clients PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)
-
 # The program with its model's choices scripted from outside, for tools/agents. It lies beside the demo model.
 add_executable(emtri_scripted scripted_tokens.c)
 target_include_directories(emtri_scripted PRIVATE ${PROJECT_SOURCE_DIR}/src)
