@@ -137,9 +137,10 @@ static char *render_call(const emtri_vocabulary *vocabulary, json_t *arguments) 
     char *prompt;
     size_t length;
     assert_ok(emtri_prompt_text(vocabulary, conversation, &prompt, &length, &error));
-    prompt[length - strlen(EM_TURN_END "\n")] = '\0';
+    char *open_turn = strndup(prompt, length - strlen(EM_TURN_END "\n"));
+    emtri_free(prompt);
     emtri_conversation_free(conversation);
-    return prompt;
+    return open_turn;
 }
 
 static void arguments_come_back(void **state) {
