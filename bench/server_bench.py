@@ -140,7 +140,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tokens", type=int, default=192, help="generated for each user")
     parser.add_argument("--repetitions", type=int, default=2, help="of the users' run")
     parser.add_argument("--emtri-flags", default="")
-    parser.add_argument("--llama-flags", default="-lm none -b 2048 -ub 2048 --repack 0", help="default: %(default)s")
+    parser.add_argument("--llama-flags", default="-lm none -b 2048 -ub 2048 --no-repack", help="default: %(default)s")
     args = parser.parse_args()
     if min(args.depth, args.users, args.tokens, args.repetitions) < 1 or args.depth > args.prefix:
         parser.error("the counts must be above 0, and --depth at most --prefix")
