@@ -1,7 +1,7 @@
 // Why a request is refused or fails, and how each API words that.
 #pragma once
 
-#include "emtri_request.h"
+#include "emtri.h"
 
 #include <jansson.h>
 

@@ -1,7 +1,7 @@
 // The HTTP server. It listens first, and serves a model once it is given one. It logs to standard error.
 #pragma once
 
-#include "emtri_request.h"
+#include "emtri.h"
 
 typedef struct em_server em_server;
 

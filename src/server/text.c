@@ -1,6 +1,6 @@
 #include "text.h"
 
-#include "emtri_request.h"
+#include "emtri.h"
 
 #include <stdlib.h>
 

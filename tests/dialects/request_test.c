@@ -1,6 +1,6 @@
 // Reading the bodies of every dialect into one request: equal prompts, options, and what is refused.
 #include "chat/conversation.h"
-#include "emtri_request.h"
+#include "emtri.h"
 #include "support/check.h"
 #include "support/toy_vocabulary.h"
 

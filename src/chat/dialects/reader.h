@@ -3,7 +3,7 @@
 
 #include "chat/conversation.h"
 #include "chat/dialects/fields.h"
-#include "emtri_request.h"
+#include "emtri.h"
 
 // A parsed value takes up to 80 times the memory of its text, so the size of a body alone would bound too little.
 enum { EM_MAX_VALUES = 1 << 21 };
