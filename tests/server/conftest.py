@@ -1,6 +1,7 @@
 import pytest
-from checkpoint import random_checkpoint
 from scripts import RECITER
+
+from checkpoint import random_checkpoint
 from server_process import Server
 
 

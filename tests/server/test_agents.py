@@ -8,8 +8,9 @@ from contextlib import closing
 
 import pytest
 from scripts import CHAT, MESSAGES, RECITER, RESPONSES, WEATHER_SCHEMA, user
-from server_process import Server, read_events
 from wire import answer_of, join
+
+from server_process import Server, read_events
 
 ODD_SCHEMA = {
     "type": "object",

@@ -1,8 +1,9 @@
 """The command line of `emtri serve`."""
 
 import pytest
-from program import refusal
 from scripts import CHAT, reciting, request_for
+
+from program import refusal
 from server_process import Server
 
 # A user's line for llama-server, but for its -hf.

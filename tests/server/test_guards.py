@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from scripts import CHAT, MESSAGES, reciting, request_for
+
 from server_process import LOOPBACK, Server, wait_until
 
 MIB = 1 << 20

@@ -9,10 +9,11 @@ from contextlib import closing, contextmanager, suppress
 from itertools import islice
 
 import pytest
-from program import PROGRAM
 from scripts import CHAT, COMPLETIONS, MESSAGES, PATHS, RESPONSES, request_for
-from server_process import Client, Server, free_port, read_events, wait_until
 from wire import join
+
+from program import PROGRAM
+from server_process import Client, Server, free_port, read_events, wait_until
 
 ENDLESS = {"ignore_eos": True}
 USAGE = {"stream_options": {"include_usage": True}}

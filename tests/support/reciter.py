@@ -3,9 +3,9 @@
 Every script can begin after any token of a prompt, so a request picks one with a logit bias on its first piece."""
 
 import numpy as np
-from checkpoint import random_checkpoint
 
 from byte_vocabulary import SMALLEST_SIZE, byte_spellings
+from checkpoint import random_checkpoint
 
 WIDTH = 64
 CHEAP = {"layers": 1, "dense_layers": 0, "first_sparse_layer": 0, "heads": 1, "kv_heads": 1, "chosen_blocks": 2}
