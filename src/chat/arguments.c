@@ -1,5 +1,6 @@
 #include "chat/arguments.h"
 
+#include "chat/grammar/guide.h"
 #include "chat/markers.h"
 #include "text/slices.h"
 
@@ -29,11 +30,13 @@ typedef struct {
     element_form form;
     size_t children;
     size_t start;    // where an undecided one begins in `json`
+    bool is_settled; // `kinds` is the guide's last word
     bool is_wrapped; // a member amid an array's entries, written as an object of its own
 } element;
 
 struct em_arguments {
     em_shape_source source;
+    em_guide *guide;                 // or NULL. While it can follow, it overrules the shapes.
     element open[MAX_ELEMENT_DEPTH]; // the call's own comes first
     int depth;
     int undecided;  // while any element is, `json` is held back
@@ -81,11 +84,13 @@ static void pop(em_arguments *arguments) {
     clear_text(arguments);
 }
 
-em_arguments *em_arguments_create(json_t *schema) {
+em_arguments *em_arguments_create(json_t *schema, bool is_enforced) {
     em_arguments *arguments = calloc(1, sizeof *arguments);
     if (!arguments)
         return NULL;
     arguments->source.root = schema;
+    if (is_enforced && json_is_object(schema))
+        arguments->failed = em_guide_create(&arguments->guide, schema) == EMTRI_ERROR_MEMORY;
     push(arguments, em_string_of(""), em_shape_of_root(&arguments->source));
     // Whatever the schema says.
     arguments->open[0].kinds = EM_KIND_OBJECT;
@@ -98,6 +103,7 @@ void em_arguments_free(em_arguments *arguments) {
         return;
     while (arguments->depth > 0)
         pop(arguments);
+    em_guide_free(arguments->guide);
     json_decref(arguments->source.targets);
     em_buffer_free(&arguments->text);
     em_buffer_free(&arguments->json);
@@ -113,13 +119,15 @@ em_string em_arguments_take(em_arguments *arguments) {
 }
 
 bool em_arguments_out_of_memory(const em_arguments *arguments) {
-    return arguments->failed || arguments->source.failed || arguments->text.failed || arguments->json.failed;
+    return arguments->failed || arguments->source.failed || arguments->text.failed || arguments->json.failed ||
+           em_guide_out_of_memory(arguments->guide);
 }
 
 // ---- Text ----
 
 void em_arguments_add_text(em_arguments *arguments, em_string text) {
     element *current = innermost(arguments);
+    em_guide_add_text(arguments->guide, text);
     em_buffer_append(&arguments->text, text);
     arguments->has_text |= em_trim(text).length > 0;
     const bool is_string =
@@ -170,7 +178,7 @@ static json_t *typed_value(em_arguments *arguments, const json_t *string) {
         return given ? given : json_object();
     }
     if (leaf->form == FORM_STRING || leaf->kinds == EM_KIND_STRING ||
-        em_shape_names(&leaf->shape, EM_KIND_STRING, string))
+        (!leaf->is_settled && em_shape_names(&leaf->shape, EM_KIND_STRING, string)))
         return NULL;
     if (!arguments->has_text)
         return empty_value(leaf->kinds);
@@ -235,32 +243,61 @@ static em_place place_in(const element *parent, em_string name) {
     return (em_place){parent->form == FORM_UNDECIDED ? CONTAINERS : kinds, name, parent->children - 1};
 }
 
+static void begin_member(em_arguments *arguments, em_string name) {
+    put(arguments, "\"");
+    em_json_write_escaped(output(arguments), name);
+    put(arguments, "\": ");
+}
+
 static bool open_element(em_arguments *arguments, em_string name) {
     if (arguments->depth == MAX_ELEMENT_DEPTH)
         return false;
     element *parent = innermost(arguments);
     const bool is_item = em_string_is(name, "item");
+    em_guided_start start;
+    const bool is_guided = em_guide_open(arguments->guide, name, &start);
+    if (is_guided)
+        parent->kinds = start.parent_kinds;
     if (parent->form == FORM_TEXT)
         begin_container(arguments, parent, is_item);
     else if (parent->form == FORM_UNDECIDED)
         decide(arguments, parent, is_item ? FORM_ARRAY : FORM_OBJECT);
     const bool is_wrapped = parent->form == FORM_ARRAY && !is_item;
     put(arguments, parent->children++ > 0 ? ", " : "");
-    if (parent->form == FORM_OBJECT || is_wrapped) {
-        put(arguments, is_wrapped ? "{\"" : "\"");
-        em_json_write_escaped(output(arguments), name);
-        put(arguments, "\": ");
-    }
+    put(arguments, is_wrapped ? "{" : "");
+    if (parent->form == FORM_OBJECT || is_wrapped)
+        begin_member(arguments, name);
     push(arguments, name,
          is_wrapped ? (em_shape){0} : em_shape_of_child(&arguments->source, &parent->shape, place_in(parent, name)));
     innermost(arguments)->is_wrapped = is_wrapped;
+    if (is_guided) {
+        innermost(arguments)->kinds = start.kinds;
+        innermost(arguments)->takes_any_string = start.takes_any_string;
+    }
     return true;
+}
+
+// Decides what is still open about an element that ends, and supplies the members that were left out for null.
+static void settle(em_arguments *arguments, element *closed) {
+    em_guided_end end;
+    closed->is_settled = em_guide_close(arguments->guide, &end);
+    if (closed->is_settled)
+        closed->kinds = end.kinds;
+    if (closed->form == FORM_UNDECIDED)
+        decide(arguments, closed, end.kinds == EM_KIND_OBJECT ? FORM_OBJECT : FORM_ARRAY);
+    if (end.nulls && closed->form == FORM_TEXT)
+        begin_container(arguments, closed, false);
+    for (void *at = json_object_iter(end.nulls); at; at = json_object_iter_next(end.nulls, at)) {
+        put(arguments, closed->children++ > 0 ? ", " : "");
+        begin_member(arguments, em_json_key(at));
+        put(arguments, "null");
+    }
+    json_decref(end.nulls);
 }
 
 static void close_element(em_arguments *arguments) {
     element *closed = innermost(arguments);
-    if (closed->form == FORM_UNDECIDED)
-        decide(arguments, closed, FORM_ARRAY);
+    settle(arguments, closed);
     json_t *value = NULL;
     em_kind kind = closed->form == FORM_ARRAY ? EM_KIND_ARRAY : EM_KIND_OBJECT;
     if (is_leaf(closed)) {

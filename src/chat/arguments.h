@@ -6,7 +6,8 @@
 typedef struct em_arguments em_arguments;
 
 // `schema` may be NULL, and must outlive the result. NULL if memory runs out.
-em_arguments *em_arguments_create(json_t *schema);
+// If the call `is_enforced`, it is read as the constraint reads it.
+em_arguments *em_arguments_create(json_t *schema, bool is_enforced);
 void em_arguments_free(em_arguments *arguments);
 
 // Here a tag is what stands between "<" and ">". All text is whole characters.

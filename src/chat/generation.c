@@ -150,6 +150,7 @@ static emtri_status start(em_generation *generation, int rows, const emtri_conve
     const char *prompt_end = em_thinking_marker(conversation->thinking);
     EM_TRY(em_parser_start(&generation->parser, em_split_state_after(em_string_of(prompt_end)), conversation->tools,
                            take_parsed, generation, error));
+    generation->parser.calls_are_forced = em_forces_call(options);
     EM_TRY(encode_marker(generation, prompt_end, &generation->builder.turn.generated, error));
     note_resting_place(generation);
     return encode_marker(generation, EM_THINK_END, &generation->closer, error);

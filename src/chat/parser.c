@@ -1,6 +1,7 @@
 // The splitter finds the reasoning and the tags' prefixes. This reads the tags, and opens and ends the calls.
 #include "chat/parser.h"
 
+#include "chat/grammar/constraint.h"
 #include "chat/markers.h"
 #include "text/slices.h"
 #include "text/unicode.h"
@@ -50,17 +51,19 @@ static void end_call(em_parser *parser) {
 }
 
 // NULL for a tool that is not declared: the model may know it from the history.
-static json_t *schema_of(const json_t *tools, em_string name) {
+static const json_t *tool_named(const json_t *tools, em_string name) {
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
         if (em_strings_equal(em_json_string(json_object_get(tool, "name")), name))
-            return json_object_get(tool, "parameters");
+            return tool;
     }
     return NULL;
 }
 
 static void begin_call(em_parser *parser, em_string name) {
-    parser->arguments = em_arguments_create(schema_of(parser->tools, name));
+    const json_t *tool = tool_named(parser->tools, name);
+    parser->arguments =
+        em_arguments_create(json_object_get(tool, "parameters"), parser->calls_are_forced || em_is_strict(tool));
     parser->failed |= !parser->arguments;
     if (!parser->failed)
         emit_event(parser, EMTRI_EVENT_CALL, name);

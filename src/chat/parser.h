@@ -20,6 +20,7 @@ typedef struct {
     em_arguments *arguments; // of the open call, or NULL
     bool abandoned;          // the open call is past saving, so the rest is ignored
     bool failed;
+    bool calls_are_forced; // the owner sets it; then all calls are held to their schemas, not only strict ones
 } em_parser;
 
 // `tools`, which may be NULL, are copied. The parser must not move; free it even if this fails.

@@ -202,10 +202,11 @@ static void each_turn_of_an_agent_prefills_only_its_new_tokens(void **state) {
     (void)state;
     emtri_error error;
     emtri_conversation *conversation = parse_request(
-        "{'messages':[{'role':'user','content':'Work'}],'thinking':true,'tools':[{'name':'f','strict':true,"
-        "'parameters':{'type':'object','properties':{'a':{'enum':[1,2.5]},'b':{'type':'boolean'}},"
-        "'required':['a','b'],'additionalProperties':false}}]}");
+        "{'messages':[{'role':'user','content':'Work'}],'thinking':true,'tools':[{'name':'f',"
+        "'parameters':{'type':'object','properties':{'a':{'enum':[1,2.5]},'b':{'type':'boolean'},"
+        "'c':{'type':['string','null'],'maxLength':2}},'required':['a','b','c'],'additionalProperties':false}}]}");
     int held = 0;
+    int nulls = 0;
     for (int round = 0; round < 20; round++) {
         // Every fourth turn is cut short, in its reasoning or in its text.
         const bool calls = round % 4 != 3;
@@ -229,10 +230,15 @@ static void each_turn_of_an_agent_prefills_only_its_new_tokens(void **state) {
             assert_int_equal(summary.reused_tokens, held);
         // The token that reaches the limit is not evaluated.
         held = summary.prompt_tokens + summary.generated_tokens - !calls;
+        if (calls) {
+            assert_int_equal(json_object_size(builder.turn.calls[0].arguments), 3);
+            nulls += json_is_null(json_object_get(builder.turn.calls[0].arguments, "c"));
+        }
         return_turn(conversation, &builder.turn, round);
         em_turn_builder_free(&builder);
         emtri_free(tokens);
     }
+    assert_true(nulls > 0);
     emtri_conversation_free(conversation);
 }
 

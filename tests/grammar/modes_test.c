@@ -186,7 +186,75 @@ static void only_what_the_parser_reads_as_valid_is_written(void **state) {
     check_member("{'type': ['string', 'integer'], 'maxLength': 1}", "1", "2");
     check_member("{'type': ['array', 'object', 'null'], 'minItems': 1}", "", TAG("/a"));
     check_member("{'type': 'array'}", "\n  " ELEMENT("item", "") "\n", "                     ");
+    check_member("{'anyOf': [{'not': {}}, {'type': 'integer'}]}", "5", "x");
     check_member("{'type': 'object'}", "", INVOKE("f"));
+}
+
+// ---- What the parser makes of it ----
+
+static void assert_read_as(json_t *tools, const char *output, const char *expected) {
+    json_t *parsed = parsed_reply(tools, EM_THINK_END, em_string_of(output));
+    json_t *read = json_object_get(json_array_get(json_object_get(parsed, "tool_calls"), 0), "arguments");
+    json_t *wanted = quoted_json(expected);
+    if (!json_equal(read, wanted))
+        fail_msg("%s is read as %s", output, json_dumps(read, 0));
+    json_decref(wanted);
+    json_decref(parsed);
+}
+
+static json_t *tool_with(const char *parameters, bool is_strict) {
+    return json_pack("[{ss sb so}]", "name", "f", "strict", is_strict, "parameters", quoted_json(parameters));
+}
+
+// `expected` is NULL for an output that is banned.
+static void check_call(const char *parameters, const char *output, const char *expected) {
+    json_t *tools = tool_with(parameters, true);
+    constrained reply = constrained_start(tools, EMTRI_THINKING_DISABLED, automatic);
+    assert_int_equal(constrained_write(&reply, em_string_of(output)), expected != NULL);
+    if (expected)
+        assert_read_as(tools, output, expected);
+    constrained_free(&reply);
+    json_decref(tools);
+}
+
+#define CALL_F(arguments) BLOCK(CALL("f", arguments))
+
+static const char nullable_members[] =
+    "{'required': ['a', 'b'], 'properties': {'a': {'type': ['string', 'null']}, 'c': {'type': ['string', 'null']},"
+    " 'b': {'anyOf': [{'type': 'null'}, {'type': 'array', 'items': {'$ref': '#'}}]}}}";
+
+static void a_required_member_that_is_left_out_is_null(void **state) {
+    (void)state;
+    check_call(nullable_members, CALL_F(""), "{'a': null, 'b': null}");
+    check_call(nullable_members, CALL_F(ELEMENT("a", "null")), "{'a': 'null', 'b': null}");
+    check_call(nullable_members, CALL_F(ELEMENT("b", ELEMENT("item", "") ELEMENT("item", ELEMENT("a", "")))),
+               "{'a': null, 'b': [{'a': null, 'b': null}, {'a': '', 'b': null}]}");
+    check_call("{'required': ['a'], 'properties': {'a': {'type': 'string'}}}", CALL_F(""), NULL);
+    check_call("{'required': ['a']}", CALL_F(""), NULL);
+    const char *one_member =
+        "{'required': ['a'], 'properties': {'a': {'type': 'null'}}, 'minProperties': 1, 'maxProperties': 1}";
+    check_call(one_member, CALL_F(""), "{'a': null}");
+    check_call(one_member, CALL_F(ELEMENT("b", "")), NULL);
+}
+
+static void no_null_is_supplied_to_a_free_call(void **state) {
+    (void)state;
+    json_t *tools = tool_with(nullable_members, false);
+    assert_read_as(tools, CALL_F(ELEMENT("a", "x")), "{'a': 'x'}");
+    json_decref(tools);
+}
+
+static void a_union_is_read_as_the_branch_that_was_followed(void **state) {
+    (void)state;
+    const char *by_bounds = "{'anyOf': [{'properties': {'a': {'maximum': 5}, 'b': {'type': 'string'}}},"
+                            " {'properties': {'a': {'minimum': 6}, 'b': {'type': 'integer'}}}]}";
+    check_call(by_bounds, CALL_F(ELEMENT("a", "1") ELEMENT("b", "2")), "{'a': 1, 'b': '2'}");
+    check_call(by_bounds, CALL_F(ELEMENT("a", "7") ELEMENT("b", "2")), "{'a': 7, 'b': 2}");
+    const char *by_tag = "{'anyOf': [{'properties': {'a': {'const': 0}, 'b': {'const': 'true'}}},"
+                         " {'properties': {'a': {'const': 1}, 'b': {'type': 'boolean'}}}]}";
+    check_call(by_tag, CALL_F(ELEMENT("a", "1") ELEMENT("b", "true")), "{'a': 1, 'b': true}");
+    check_call(by_tag, CALL_F(ELEMENT("b", "true") ELEMENT("a", "0")), "{'a': 0, 'b': 'true'}");
+    check_call(by_tag, CALL_F(ELEMENT("b", "true") ELEMENT("a", "1")), NULL);
 }
 
 // ---- Refusals ----
@@ -225,6 +293,9 @@ int main(void) {
         cmocka_unit_test(a_format_leaves_the_choice_of_calling),
         cmocka_unit_test(a_value_is_text_without_control_tokens),
         cmocka_unit_test(only_what_the_parser_reads_as_valid_is_written),
+        cmocka_unit_test(a_required_member_that_is_left_out_is_null),
+        cmocka_unit_test(no_null_is_supplied_to_a_free_call),
+        cmocka_unit_test(a_union_is_read_as_the_branch_that_was_followed),
         cmocka_unit_test(a_request_that_cannot_be_met_is_refused),
     };
     return cmocka_run_group_tests(tests, constrained_setup, constrained_teardown);

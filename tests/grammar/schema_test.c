@@ -185,7 +185,8 @@ static void a_wrong_schema_is_refused(void **state) {
 
 static void other_keywords_are_ignored(void **state) {
     (void)state;
-    check("{'type': 'string', 'pattern': '^a', 'format': 'uri', 'not': {}, 'required': true, 'enum': null}", "'b'");
+    check("{'type': 'string', 'pattern': '^a', 'format': 'uri', 'not': {'const': 'b'}, 'required': true, 'enum': null}",
+          "'b'");
 }
 
 int main(void) {

@@ -9,7 +9,6 @@ enum { MAX_DEPTH = 3 };
 typedef struct {
     uint64_t *random;
     json_t *definitions;
-    bool is_arguments;
 } sampler;
 
 static schema_sample any_sample(sampler *from, int depth);
@@ -134,14 +133,9 @@ static schema_sample listed_sample(sampler *from, int depth) {
     return (schema_sample){schema, sample.value};
 }
 
-// The reply's parser cannot tell all containers of a union apart, so in arguments only one branch may hold any.
-static schema_sample rival_sample(sampler *from, int depth) {
-    return any_sample(from, from->is_arguments ? MAX_DEPTH : depth + 1);
-}
-
 static schema_sample union_sample(sampler *from, int depth) {
     const schema_sample one = any_sample(from, depth + 1);
-    const schema_sample other = rival_sample(from, depth);
+    const schema_sample other = any_sample(from, depth + 1);
     json_decref(other.value);
     return (schema_sample){json_pack("{s[o o]}", "anyOf", other.schema, one.schema), one.value};
 }
@@ -159,7 +153,7 @@ static schema_sample tagged_sample(sampler *from, int depth) {
     json_t *variants = json_array();
     json_t *value = NULL;
     for (int tag = 0; tag < 2; tag++) {
-        const schema_sample member = tag == 0 ? rival_sample(from, depth) : any_sample(from, depth + 1);
+        const schema_sample member = any_sample(from, depth + 1);
         json_array_append_new(variants, json_pack("{ss s{so s{si}}}", "type", "object", "properties", "a",
                                                   member.schema, "name", "const", tag));
         json_decref(value);
@@ -206,7 +200,7 @@ static schema_sample any_sample(sampler *from, int depth) {
 }
 
 schema_sample random_schema_sample(uint64_t *random, bool is_arguments) {
-    sampler from = {.definitions = json_object(), .is_arguments = is_arguments};
+    sampler from = {.definitions = json_object()};
     from.random = random;
     schema_sample sample;
     if (is_arguments)

@@ -26,18 +26,22 @@ static bool takes_entry(const em_matcher *matcher, const em_cursor *cursor, cons
     return index < array->most && fits(matcher, cursor, em_entry_rule(&matcher->grammar, array, index));
 }
 
+int em_places_promised(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent) {
+    return cursor->value.children + em_required_left(matcher, parent);
+}
+
 static bool has_place_for(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent,
                           const em_word *member) {
     const em_form *object = em_form_of(matcher, parent);
-    const int places_promised = cursor->value.children + object->required - parent.required_seen;
-    return (member->is_required || places_promised < object->most) && fits(matcher, cursor, member->rule);
+    return (member->is_required || em_places_promised(matcher, cursor, parent) < object->most) &&
+           fits(matcher, cursor, member->rule);
 }
 
-// They wait for the required members, so that a model cannot run on in names of its own and never get to those.
+// They wait for the demanded members, so that a model cannot run on in names of its own and never get to those.
 static bool takes_undeclared(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent) {
     const em_form *object = em_form_of(matcher, parent);
-    return object->kind == EM_FORM_OBJECT && parent.required_seen == object->required &&
-           cursor->value.children < object->most &&
+    return object->kind == EM_FORM_OBJECT && parent.demanded_seen == object->demanded &&
+           em_places_promised(matcher, cursor, parent) < object->most &&
            em_undeclared_rule(&matcher->grammar, object, child_height(cursor)) != EM_NO_RULE;
 }
 
@@ -107,5 +111,6 @@ bool em_admit_child(const em_matcher *matcher, const em_cursor *cursor, em_candi
         return false;
     parent->child_rule = member ? member->rule : undeclared_rule(matcher, cursor, form, name);
     parent->required_seen += member && member->is_required;
+    parent->demanded_seen += member && em_is_demanded(&matcher->grammar, member);
     return true;
 }

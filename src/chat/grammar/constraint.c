@@ -17,17 +17,17 @@ struct em_constraint {
     uint64_t *allowed;
 };
 
-static bool is_strict(const json_t *tool) {
+bool em_is_strict(const json_t *tool) {
     return json_is_true(json_object_get(tool, "strict"));
 }
 
-static bool forces_call(const emtri_reply_options *options) {
+bool em_forces_call(const emtri_reply_options *options) {
     return options->tool_choice == EMTRI_TOOLS_REQUIRED || options->tool_choice == EMTRI_TOOLS_NAMED;
 }
 
 bool em_needs_constraint(const emtri_conversation *conversation, const emtri_reply_options *options) {
     for (size_t i = 0; i < json_array_size(conversation->tools); i++)
-        if (options->single_call || is_strict(json_array_get(conversation->tools, i)))
+        if (options->single_call || em_is_strict(json_array_get(conversation->tools, i)))
             return true;
     return options->tool_choice != EMTRI_TOOLS_AUTO || options->format != EMTRI_FORMAT_TEXT;
 }
@@ -45,7 +45,7 @@ static emtri_status compile_text(em_grammar *grammar, const char *text, em_synta
 
 static emtri_status compile_answer(em_matcher *matcher, const emtri_reply_options *options, emtri_error *error) {
     matcher->answer_rule = EM_NO_RULE;
-    if (options->format == EMTRI_FORMAT_TEXT || forces_call(options))
+    if (options->format == EMTRI_FORMAT_TEXT || em_forces_call(options))
         return EMTRI_OK;
     const char *schema = options->format == EMTRI_FORMAT_JSON_OBJECT ? "{\"type\": \"object\"}" : options->schema;
     if (!schema)
@@ -56,7 +56,7 @@ static emtri_status compile_answer(em_matcher *matcher, const emtri_reply_option
 // A forced call is held to its schema even if the tool is not strict, but then only if the schema can be enforced.
 static emtri_status compile_arguments(em_matcher *matcher, const json_t *tool, int *rule, emtri_error *error) {
     *rule = EM_NO_RULE;
-    if (!is_strict(tool) && matcher->may_call_any)
+    if (!em_is_strict(tool) && matcher->may_call_any)
         return EMTRI_OK;
     char what[256];
     snprintf(what, sizeof what, "the schema of the tool \"%.*s\"",
@@ -65,7 +65,7 @@ static emtri_status compile_arguments(em_matcher *matcher, const json_t *tool, i
     const emtri_status status =
         schema ? em_grammar_add(&matcher->grammar, schema, EM_SYNTAX_MARKUP, what, rule, error)
                : compile_text(&matcher->grammar, NO_PARAMETERS, EM_SYNTAX_MARKUP, what, rule, error);
-    if (status != EMTRI_ERROR_ARGUMENT || is_strict(tool))
+    if (status != EMTRI_ERROR_ARGUMENT || em_is_strict(tool))
         return status;
     *rule = EM_NO_RULE;
     return EMTRI_OK;
@@ -114,7 +114,7 @@ static emtri_status compile_calls(em_matcher *matcher, const json_t *tools, cons
         status = add_opening_tags(matcher, rules, error);
     json_decref(rules);
     EM_TRY(status);
-    if (matcher->calls.count > 0 || !forces_call(options))
+    if (matcher->calls.count > 0 || !em_forces_call(options))
         return EMTRI_OK;
     if (is_named)
         return REFUSE(error, "tool_choice names \"%.*s\", which is not among the tools that can be called",
@@ -137,17 +137,16 @@ static emtri_status prepare(em_constraint *constraint, const emtri_conversation 
     EM_TRY(check_markers(constraint->index, error));
     em_matcher *matcher = &constraint->matcher;
     const bool is_auto = options->tool_choice == EMTRI_TOOLS_AUTO;
-    matcher->may_write_text = !forces_call(options) && options->format == EMTRI_FORMAT_TEXT;
-    matcher->may_call = forces_call(options) || (is_auto && json_array_size(conversation->tools) > 0);
+    matcher->may_write_text = !em_forces_call(options) && options->format == EMTRI_FORMAT_TEXT;
+    matcher->may_call = em_forces_call(options) || (is_auto && json_array_size(conversation->tools) > 0);
     matcher->may_call_any = is_auto;
     matcher->single_call = options->single_call || options->tool_choice == EMTRI_TOOLS_NAMED;
     if (matcher->may_call)
         EM_TRY(compile_calls(matcher, conversation->tools, options, error));
     EM_TRY(compile_answer(matcher, options, error));
     constraint->cursor = em_start_reply(matcher, conversation->thinking);
-    matcher->marks = calloc(matcher->grammar.forms.count + 1, sizeof *matcher->marks);
     constraint->allowed = calloc(constraint->index->mask_words, sizeof *constraint->allowed);
-    return matcher->marks && constraint->allowed ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
+    return em_matcher_prepare(matcher) && constraint->allowed ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
 }
 
 emtri_status em_constraint_create(em_constraint **constraint, const em_token_index *index,
@@ -169,20 +168,13 @@ emtri_status em_constraint_create(em_constraint **constraint, const em_token_ind
 void em_constraint_free(em_constraint *constraint) {
     if (!constraint)
         return;
-    em_grammar_free(&constraint->matcher.grammar);
-    free(constraint->matcher.output.items);
-    free(constraint->matcher.candidates.items);
-    free(constraint->matcher.children.items);
-    free(constraint->matcher.marks);
+    em_matcher_free(&constraint->matcher);
     free(constraint->allowed);
     free(constraint);
 }
 
 static emtri_status reserve_output(em_constraint *constraint, size_t more_bytes, emtri_error *error) {
-    em_matcher *matcher = &constraint->matcher;
-    const size_t needed = (size_t)constraint->cursor.output_bytes + more_bytes;
-    const bool has_room =
-        needed < INT_MAX && em_make_room(&matcher->output.items, &matcher->output.capacity, needed, 1);
+    const bool has_room = em_matcher_reserve(&constraint->matcher, &constraint->cursor, more_bytes);
     return has_room ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
 }
 

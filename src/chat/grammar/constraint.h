@@ -12,6 +12,10 @@ typedef struct em_constraint em_constraint;
 emtri_status em_token_index_create(em_token_index **index, const em_tokenizer *tokenizer, emtri_error *error);
 void em_token_index_free(em_token_index *index);
 
+// A call is held to its tool's schema if either of these is true.
+bool em_is_strict(const json_t *tool);
+bool em_forces_call(const emtri_reply_options *options);
+
 // Whether these options or the conversation's strict tools ask for a constraint at all.
 bool em_needs_constraint(const emtri_conversation *conversation, const emtri_reply_options *options);
 

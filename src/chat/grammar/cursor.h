@@ -53,7 +53,7 @@ enum { EM_NO_CHILD = -1 };
 
 typedef struct {
     int form;
-    int required_seen;
+    int required_seen, demanded_seen;
     int child_rule; // while a child is open
 } em_candidate;
 
@@ -127,6 +127,11 @@ static inline int em_most_blanks(const em_cursor *cursor) {
 
 // ---- phases.c: a whole reply ----
 
+// Once the grammar is whole. False if memory runs out.
+bool em_matcher_prepare(em_matcher *matcher);
+bool em_matcher_reserve(em_matcher *matcher, const em_cursor *cursor, size_t more_bytes);
+void em_matcher_free(em_matcher *matcher);
+
 em_cursor em_start_reply(const em_matcher *matcher, emtri_thinking thinking);
 // `matcher->output` must have room for the symbol.
 bool em_step(em_matcher *matcher, em_cursor *cursor, int symbol);
@@ -147,6 +152,8 @@ em_opening em_frame_opening(const em_matcher *matcher, const em_cursor *cursor);
 
 bool em_markup_begin(em_matcher *matcher, em_cursor *cursor, int rule);
 bool em_markup_step(em_matcher *matcher, em_cursor *cursor, int symbol);
+// What the end of a closing tag does.
+bool em_markup_close(em_matcher *matcher, em_cursor *cursor);
 em_opening em_markup_opening(const em_matcher *matcher, const em_cursor *cursor);
 
 bool em_json_begin(em_matcher *matcher, em_cursor *cursor, int rule);

@@ -95,6 +95,15 @@ static emtri_status fill_rule(em_compiler *compiler, em_union choice) {
     return EMTRI_OK;
 }
 
+// Only filled rules tell which members may be null.
+static void count_demanded(em_grammar *grammar, size_t first_form) {
+    for (size_t i = first_form; i < grammar->forms.count; i++) {
+        em_form *form = &grammar->forms.items[i];
+        for (int at = form->words.first; form->required > 0 && at < em_span_end(form->words); at++)
+            form->demanded += em_is_demanded(grammar, &grammar->words.items[at]);
+    }
+}
+
 // ---- Heights ----
 
 int em_undeclared_rule(const em_grammar *grammar, const em_form *object, int height) {
@@ -179,6 +188,7 @@ static emtri_status compile(em_compiler *compiler, int *rule) {
     EM_TRY(em_rule_of_union(compiler, choice, rule));
     for (size_t i = 0; i < compiler->pending.count; i++)
         EM_TRY(fill_rule(compiler, compiler->unions.items[compiler->pending.items[i]]));
+    count_demanded(grammar, first_form);
     measure_heights(grammar, first_rule, first_form);
     if (grammar->rules.items[*rule].height == EM_UNWRITABLE)
         return EM_REFUSE_SCHEMA(compiler, "is satisfied by no value that can be written within %d levels",

@@ -32,6 +32,7 @@ typedef struct {
     int least, most; // characters, entries or members
     em_span words;   // the values, or an object's members
     int required;    // how many of the members are
+    int demanded;    // how many of those must be written; see em_is_demanded
     em_span fixed;   // words too: the rules of an array's first entries, or an object's patterns with theirs
     int rest;        // the rule of all other children
     em_number_range range;
@@ -64,6 +65,11 @@ void em_grammar_free(em_grammar *grammar);
 // The rule of an array's entry.
 static inline int em_entry_rule(const em_grammar *grammar, const em_form *array, int index) {
     return index < array->fixed.count ? grammar->words.items[array->fixed.first + index].rule : array->rest;
+}
+
+// In markup the model leaves a null member out, so a required one need not be written if its schema names null.
+static inline bool em_is_demanded(const em_grammar *grammar, const em_word *member) {
+    return member->is_required && !(grammar->rules.items[member->rule].rivals & EM_FORM_BLANK);
 }
 
 // The first rule of undeclared members that fits `height`, or EM_NO_RULE.

@@ -48,15 +48,19 @@ static bool begin_tag(em_matcher *matcher, em_cursor *cursor, uint8_t byte) {
     return em_may_begin_tag(byte) && add_to_name(matcher, cursor, byte);
 }
 
+bool em_markup_close(em_matcher *matcher, em_cursor *cursor) {
+    if (cursor->value.place == EM_NO_CHILD)
+        cursor->phase = EM_PHASE_AFTER_CALL;
+    return em_value_close(matcher, cursor) && begin_content(cursor);
+}
+
 static bool add_to_closer(em_matcher *matcher, em_cursor *cursor, uint8_t byte) {
     const int place = cursor->value.place;
     const em_string name =
         place == EM_NO_CHILD ? em_string_of("invoke") : em_output_at(matcher, matcher->children.items[place].name);
     if ((size_t)cursor->closer_bytes < name.length)
         return byte == (uint8_t)name.data[cursor->closer_bytes++];
-    if (place == EM_NO_CHILD)
-        cursor->phase = EM_PHASE_AFTER_CALL;
-    return byte == '>' && em_value_close(matcher, cursor) && begin_content(cursor);
+    return byte == '>' && em_markup_close(matcher, cursor);
 }
 
 bool em_markup_step(em_matcher *matcher, em_cursor *cursor, int symbol) {

@@ -2,6 +2,8 @@
 #include "base/scan.h"
 #include "chat/grammar/cursor.h"
 
+#include <stdlib.h>
+
 enum { MARKER_BYTE = 0xFF };
 
 static em_phase phase_after_reasoning(const em_matcher *matcher) {
@@ -81,4 +83,24 @@ em_opening em_opening_at(const em_matcher *matcher, const em_cursor *cursor) {
     if (cursor->phase == EM_PHASE_ANSWER)
         return em_json_opening(matcher, cursor);
     return cursor->phase == EM_PHASE_ARGUMENTS ? em_markup_opening(matcher, cursor) : em_frame_opening(matcher, cursor);
+}
+
+// ---- Memory ----
+
+bool em_matcher_prepare(em_matcher *matcher) {
+    matcher->marks = calloc(matcher->grammar.forms.count + 1, sizeof *matcher->marks);
+    return matcher->marks != NULL;
+}
+
+bool em_matcher_reserve(em_matcher *matcher, const em_cursor *cursor, size_t more_bytes) {
+    const size_t needed = (size_t)cursor->output_bytes + more_bytes;
+    return needed < INT_MAX && em_make_room(&matcher->output.items, &matcher->output.capacity, needed, 1);
+}
+
+void em_matcher_free(em_matcher *matcher) {
+    em_grammar_free(&matcher->grammar);
+    free(matcher->output.items);
+    free(matcher->candidates.items);
+    free(matcher->children.items);
+    free(matcher->marks);
 }

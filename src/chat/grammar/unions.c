@@ -277,6 +277,12 @@ static emtri_status narrow_by_any(em_compiler *compiler, int *choice, json_t *sc
     return intersect(compiler, choice, any);
 }
 
+// Zod writes an optional value as a union with {"not": {}}, which must not let any value in.
+static bool negates_everything(const json_t *schema) {
+    const json_t *negated = json_object_get(schema, "not");
+    return json_is_true(negated) || (json_is_object(negated) && json_object_size(negated) == 0);
+}
+
 static emtri_status narrow_by_keywords(em_compiler *compiler, int *choice, json_t *schema) {
     static const struct {
         const char *name;
@@ -312,7 +318,7 @@ static emtri_status union_of(em_compiler *compiler, json_t *schema, int *choice)
 }
 
 emtri_status em_narrow_union(em_compiler *compiler, int *choice, json_t *schema) {
-    if (json_is_false(schema))
+    if (json_is_false(schema) || negates_everything(schema))
         *choice = EM_NOTHING;
     if (!schema || json_is_boolean(schema) || json_is_null(schema))
         return EMTRI_OK;

@@ -47,7 +47,8 @@ static bool has_marked_form(const em_matcher *matcher, int rule) {
 
 bool em_value_begin(em_matcher *matcher, em_cursor *cursor, int rule) {
     const size_t first = matcher->candidates.count;
-    cursor->value = (em_value){.place = EM_NO_CHILD, .last_child = EM_NO_CHILD};
+    cursor->value = (em_value){
+        .place = EM_NO_CHILD, .last_child = EM_NO_CHILD, .rivals = matcher->grammar.rules.items[rule].rivals};
     matcher->mark++;
     add_forms(matcher, &cursor->value, rule);
     return adopt_candidates(matcher, &cursor->value, first);
@@ -120,7 +121,7 @@ int em_value_room(const em_matcher *matcher, const em_cursor *cursor) {
     return room;
 }
 
-static bool is_complete(const em_matcher *matcher, const em_cursor *cursor, em_candidate candidate) {
+bool em_is_complete(const em_matcher *matcher, const em_cursor *cursor, em_candidate candidate) {
     const em_form *form = em_form_of(matcher, candidate);
     const em_value *value = &cursor->value;
     switch (form->kind) {
@@ -135,14 +136,15 @@ static bool is_complete(const em_matcher *matcher, const em_cursor *cursor, em_c
     case EM_FORM_BLANK:
         return true;
     default:
-        return value->children >= form->least && candidate.required_seen == form->required &&
+        return em_places_promised(matcher, cursor, candidate) >= form->least &&
+               candidate.demanded_seen == form->demanded &&
                (value->children > 0 || !em_is_outranked(form->kind, value->rivals));
     }
 }
 
 bool em_value_is_complete(const em_matcher *matcher, const em_cursor *cursor) {
     for (int i = cursor->value.candidates.first; i < em_span_end(cursor->value.candidates); i++)
-        if (is_complete(matcher, cursor, matcher->candidates.items[i]))
+        if (em_is_complete(matcher, cursor, matcher->candidates.items[i]))
             return true;
     return false;
 }
@@ -183,14 +185,23 @@ bool em_value_open_child(em_matcher *matcher, em_cursor *cursor, unsigned kinds)
     return adopt_candidates(matcher, &cursor->value, first) && enter_child(matcher, cursor);
 }
 
+// The reply's parser passes on one reading, so only that one can satisfy the parent.
+static void mark_satisfied_forms(em_matcher *matcher, const em_cursor *cursor) {
+    const em_candidate *reading = em_reading_of(matcher, cursor);
+    matcher->mark++;
+    for (int i = cursor->value.candidates.first; i < em_span_end(cursor->value.candidates); i++) {
+        const em_candidate candidate = matcher->candidates.items[i];
+        if (em_is_complete(matcher, cursor, candidate) &&
+            (!reading || em_reads_alike(matcher, cursor, *reading, candidate)))
+            matcher->marks[candidate.form] = matcher->mark;
+    }
+}
+
 bool em_value_close(em_matcher *matcher, em_cursor *cursor) {
     const int place = cursor->value.place;
     if (place == EM_NO_CHILD)
         return em_value_is_complete(matcher, cursor);
-    matcher->mark++;
-    for (int i = cursor->value.candidates.first; i < em_span_end(cursor->value.candidates); i++)
-        if (is_complete(matcher, cursor, matcher->candidates.items[i]))
-            matcher->marks[matcher->candidates.items[i].form] = matcher->mark;
+    mark_satisfied_forms(matcher, cursor);
     cursor->value = matcher->children.items[place].parent;
     cursor->value.last_child = place;
     cursor->value.children++;

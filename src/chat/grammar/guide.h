@@ -1,0 +1,28 @@
+// Follows one call's arguments through the grammar of their schema, and tells the reply's parser what each element is.
+// The constraint and the parser thus share one reading, which is why constrained arguments are valid.
+#pragma once
+
+#include "chat/shape.h"
+
+typedef struct em_guide em_guide;
+
+typedef struct {
+    unsigned kinds; // those that the schema names here
+    bool takes_any_string;
+    unsigned parent_kinds; // what its parent can still be
+} em_guided_start;
+
+typedef struct {
+    unsigned kinds; // what the element is, or 0 if the schema does not care
+    json_t *nulls;  // an object of the members that were left out for null, or NULL; the caller owns it
+} em_guided_end;
+
+// Refuses what a constraint would, with EMTRI_ERROR_ARGUMENT. It keeps nothing of the schema.
+emtri_status em_guide_create(em_guide **guide, json_t *schema);
+void em_guide_free(em_guide *guide);
+
+// Each gives false, now and from then on, once the markup departs from the grammar. So does a NULL guide.
+bool em_guide_add_text(em_guide *guide, em_string text);
+bool em_guide_open(em_guide *guide, em_string name, em_guided_start *start);
+bool em_guide_close(em_guide *guide, em_guided_end *end);
+bool em_guide_out_of_memory(const em_guide *guide);
