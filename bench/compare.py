@@ -46,11 +46,11 @@ def compare(args: argparse.Namespace, recipe: str) -> str:
     peer_prefill, peer_decode = run_benchmark([args.llama_bench, *common, *peer_flags]).rates
     own = run_benchmark([args.emtri, "bench", *common, "-d", f"0,{DEPTH}"])
     prefill, decode, deep_prefill, deep_decode = own.rates
-    bandwidth_share = own.rows[1]["weights_gb_s"] / own.rows[1]["avg_ts"] * decode / own.rows[1]["host_gb_s"]
+    weights_rate = own.rows[1]["weights_gb_s"] / own.rows[1]["avg_ts"] * decode
     cells = [
         recipe,
         f"{decode:.1f} / {peer_decode:.1f} = {decode / peer_decode:.2f}x",
-        f"{bandwidth_share:.0%} of {own.rows[1]['host_gb_s']:.0f} GB/s",
+        f"{weights_rate:.0f} of {own.rows[1]['host_gb_s']:.0f} GB/s",
         f"{prefill:.0f} / {peer_prefill:.0f} = {prefill / peer_prefill:.2f}x",
         f"{deep_decode:.1f} ({deep_decode / decode:.0%})",
         f"{deep_prefill:.0f} ({deep_prefill / prefill:.0%})",

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 // One stream alone gets half of the memory's rate.
-enum { PIECES = 256, STREAMS = 8, STREAM_LINES = 4093, LINE_WORDS = 8, REPEATS = 12 };
+enum { PIECES = 256, STREAMS = 8, STREAM_LINES = 4093, LINE_WORDS = 8, REPEATS = 40 };
 
 // An odd number of lines, so that the streams do not compete for the same sets of a cache.
 typedef uint64_t piece[STREAMS][STREAM_LINES][LINE_WORDS];

@@ -71,14 +71,9 @@ static int check_prompt_fits(const session *chat) {
 static int load(session *chat) {
     const emtri_engine_options options = em_chosen_engine();
     emtri_error error;
-    emtri_sampler *trial;
-    const int vocabulary = emtri_model_describe(chat->model)->vocabulary;
-    if (emtri_sampler_create(&trial, em_chosen_reply().sampling, vocabulary, &error) != EMTRI_OK)
-        return em_usage_error("%s", error.message);
-    emtri_sampler_free(trial);
+    EM_PROCEED(em_check_sampling(chat->model));
     EM_PROCEED(em_report(emtri_engine_create(&chat->engine, chat->model, &options, &error), &error));
-    if (!em_chosen_model_path())
-        em_note("this is the demo model, a toy; name a real one with -m");
+    em_introduce_model(chat->model);
     em_catch_interrupts();
     return em_report(emtri_sequence_create(&chat->sequence, chat->engine, &error), &error);
 }

@@ -33,13 +33,9 @@ static int open_model(session *serving, em_server_options *options) {
     EM_PROCEED(em_open_vocabulary(&serving->vocabulary));
     options->model = emtri_model_describe(serving->model);
     options->vocabulary = serving->vocabulary;
+    EM_PROCEED(em_check_sampling(serving->model));
 
     emtri_error error;
-    emtri_sampler *trial;
-    if (emtri_sampler_create(&trial, options->defaults.sampling, options->model->vocabulary, &error) != EMTRI_OK)
-        return em_usage_error("%s", error.message);
-    emtri_sampler_free(trial);
-
     const char *name = options->alias ? options->alias : options->model->name;
     size_t length;
     EM_PROCEED(em_report(emtri_repair_text(name, strlen(name), &serving->alias, &length, &error), &error));
@@ -73,8 +69,7 @@ static int load(session *serving) {
     if (status == EMTRI_INTERRUPTED)
         return EXIT_INTERRUPTED;
     EM_PROCEED(em_report(status, &error));
-    if (!em_chosen_model_path())
-        em_note("this is the demo model, a toy; name a real one with -m");
+    em_introduce_model(serving->model);
     em_server_open(serving->server, serving->service);
     const emtri_engine_info *engine = emtri_service_describe(serving->service);
     em_note("ready: %s, a context of %d tokens, %d requests at once; %s, %d threads", serving->alias, engine->context,

@@ -118,8 +118,21 @@ bool em_chose_no_reasoning(void) {
     return reasoning_budget == 0;
 }
 
-const char *em_chosen_model_path(void) {
-    return model_path;
+int em_check_sampling(const emtri_model *model) {
+    emtri_error error;
+    emtri_sampler *trial;
+    if (emtri_sampler_create(&trial, &sampling, emtri_model_describe(model)->vocabulary, &error) != EMTRI_OK)
+        return em_usage_error("%s", error.message);
+    emtri_sampler_free(trial);
+    return EXIT_SUCCESS;
+}
+
+void em_introduce_model(const emtri_model *model) {
+    emtri_error error;
+    if (!model_path)
+        em_note("this is the demo model, a toy; name a real one with -m");
+    if (emtri_check_context(model, NULL, emtri_model_describe(model)->trained_context, &error) != EMTRI_OK)
+        em_note("warning: %s", error.message);
 }
 
 // What opening the model or its vocabulary needs. Free it after a failure too.

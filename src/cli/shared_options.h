@@ -15,12 +15,15 @@ emtri_engine_options em_chosen_engine(void);
 emtri_reply_options em_chosen_reply(void);
 // Whether --reasoning-budget is 0, which as in llama.cpp turns thinking off.
 bool em_chose_no_reasoning(void);
-// NULL without -m, which stands for the demo model.
-const char *em_chosen_model_path(void);
 
 // These report a failure and give an exit status.
 int em_open_model(emtri_model **model);
 int em_open_vocabulary(emtri_vocabulary **vocabulary);
+// So that a wrong sampling option is refused before the weights load.
+int em_check_sampling(const emtri_model *model);
+
+// Says what someone who is about to talk to the model must know: that it is the toy, or that it lacks indexers.
+void em_introduce_model(const emtri_model *model);
 
 // Call it before parsing.
 void em_set_default_options(void);

@@ -165,7 +165,8 @@ static void submit(generation *run) {
             : emtri_service_complete(service, request->tokens, request->token_count, &request->reply, &run->stream,
                                      error);
     if (status == EMTRI_ERROR_CONTEXT)
-        em_set_overflow(&run->problem, *prompt_tokens, emtri_service_describe(service)->context);
+        em_set_overflow(&run->problem, *prompt_tokens, emtri_service_describe(service)->context,
+                        run->server->options.model);
     else
         em_succeeded(&run->problem, status);
 }

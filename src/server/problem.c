@@ -41,12 +41,16 @@ bool em_set_out_of_memory(em_problem *problem) {
 }
 
 // A client compacts its conversation only if it finds its own phrase here.
-bool em_set_overflow(em_problem *problem, int prompt_tokens, int context) {
+bool em_set_overflow(em_problem *problem, int prompt_tokens, int context, const emtri_model_info *model) {
+    const char *cause = context == model->context_limit && context < model->trained_context
+                            ? ". The model's file lacks indexer tensors; start the server with --indexer FILE or "
+                              "--dense-attention"
+                            : "";
     problem->is_overflow = true;
     return em_set_problem(problem, 400,
                           "prompt is too long: %d tokens > %d maximum. This model's maximum context length is %d "
-                          "tokens, and the request exceeds the available context size (context_length_exceeded)",
-                          prompt_tokens, prompt_tokens > context ? context : context - 1, context);
+                          "tokens, and the request exceeds the available context size (context_length_exceeded)%s",
+                          prompt_tokens, prompt_tokens > context ? context : context - 1, context, cause);
 }
 
 bool em_succeeded(em_problem *problem, emtri_status status) {

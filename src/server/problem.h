@@ -14,7 +14,7 @@ typedef struct {
 // Each gives false, so that a check can end with it.
 __attribute__((format(printf, 3, 4))) bool em_set_problem(em_problem *problem, int status, const char *format, ...);
 bool em_set_out_of_memory(em_problem *problem);
-bool em_set_overflow(em_problem *problem, int prompt_tokens, int context);
+bool em_set_overflow(em_problem *problem, int prompt_tokens, int context, const emtri_model_info *model);
 
 // For a call of the library that was given `&problem->error`. True if it succeeded.
 bool em_succeeded(em_problem *problem, emtri_status status);

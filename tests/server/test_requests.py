@@ -7,6 +7,9 @@ import re
 import pytest
 from scripts import ANSWER, CHAT, MESSAGES, PATHS, RESPONSES, reciting, request_for, user
 
+from checkpoint import random_checkpoint
+from server_process import Server
+
 
 def calling(*ids, arguments="{}"):
     calls = [{"id": name, "type": "function", "function": {"name": "f", "arguments": arguments}} for name in ids]
@@ -107,6 +110,13 @@ def test_overflow_has_every_clients_wording(server, path):
     ):
         assert phrase in message
     assert path == MESSAGES or reply.json["error"]["code"] == "context_length_exceeded"
+
+
+def test_overflow_names_missing_indexers_as_its_cause(tmp_path):
+    checkpoint = random_checkpoint().select(lambda name: "indexer" not in name)
+    with Server("-m", checkpoint.write(tmp_path / "model.gguf")) as server:
+        message = server.request(CHAT, request_for(CHAT, "x" * 3000)).json["error"]["message"]
+    assert all(part in message for part in ("> 2048 maximum", "--indexer", "--dense-attention"))
 
 
 def test_overflow_fails_a_streamed_response_as_codex_needs(server):
