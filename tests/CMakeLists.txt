@@ -40,6 +40,9 @@ foreach(folder ${python_tests})
     set_tests_properties(${folder}_program PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)
 endforeach()
 
+# The longest starts first.
+set_tests_properties(conformance_program PROPERTIES COST 1000)
+
 # The official SDKs and the chat page in a browser. `make test` installs their npm packages.
 add_test(NAME clients COMMAND npm test WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/clients)
 set_tests_properties(clients PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)

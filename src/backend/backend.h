@@ -16,9 +16,9 @@ typedef struct {
 // One position of one sequence.
 typedef struct {
     int32_t token;
-    const float *embedding; // [width]; stands in for the token unless NULL
     int position;
-    const int32_t *pages; // the sequence's page for each block up to this position
+    const float *embedding; // [width]; stands in for the token unless NULL
+    const int32_t *pages;   // the sequence's page for each block up to this position
 } em_row;
 
 // Rows of any number of sequences. Those of one sequence are adjacent and at consecutive positions.

@@ -150,7 +150,7 @@ static int set_up(bench *run, int longest) {
     run->tokens = calloc(longest, sizeof *run->tokens);
     run->logits = calloc(emtri_engine_describe(run->engine)->vocabulary, sizeof *run->logits);
     if (!run->tokens || !run->logits)
-        return em_failure("out of memory");
+        return EM_FAILURE("out of memory");
     return em_report(emtri_engine_measure_bandwidth(run->engine, &run->host_bytes_per_second, &error), &error);
 }
 
@@ -165,7 +165,7 @@ static int run_all(bench *run) {
     default_to(&depths, 0);
     const int longest = (int)fmax(largest(&prompt_counts), largest(&generation_counts));
     if (longest == 0)
-        return em_usage_error("there is nothing to time; give -p or -n a count above 0");
+        return EM_USAGE_ERROR("there is nothing to time; give -p or -n a count above 0");
     EM_PROCEED(set_up(run, longest));
     for (int i = 0; i < depths.count; i++) {
         EM_PROCEED(run_tests(run, depths.items[i], &prompt_counts, false));

@@ -29,9 +29,12 @@ void em_clear_progress(void) {
     progress.on_screen = false;
 }
 
-__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list values) {
+void em_note(const char *format, ...) {
     char line[2048];
+    va_list values;
+    va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
+    va_end(values);
     for (char *at = line; *at; at++)
         if ((unsigned char)*at < ' ')
             *at = ' ';
@@ -39,31 +42,8 @@ __attribute__((format(printf, 1, 0))) static void say(const char *format, va_lis
     fprintf(stderr, "emtri: %s\n", line);
 }
 
-int em_failure(const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    say(format, values);
-    va_end(values);
-    return EXIT_FAILURE;
-}
-
-int em_usage_error(const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    say(format, values);
-    va_end(values);
-    return EXIT_USAGE;
-}
-
-void em_note(const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    say(format, values);
-    va_end(values);
-}
-
 int em_report(emtri_status status, const emtri_error *error) {
-    return status == EMTRI_OK ? EXIT_SUCCESS : em_failure("%s", error->message);
+    return status == EMTRI_OK ? EXIT_SUCCESS : EM_FAILURE("%s", error->message);
 }
 
 static void show_warning(void *user, const char *message) {

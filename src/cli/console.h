@@ -4,13 +4,16 @@
 #include "emtri.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
 
-// Each writes one line. The first two give the exit status that goes with it.
-__attribute__((format(printf, 1, 2))) int em_failure(const char *format, ...);
-__attribute__((format(printf, 1, 2))) int em_usage_error(const char *format, ...);
+// Writes one line.
 __attribute__((format(printf, 1, 2))) void em_note(const char *format, ...);
+
+// The same, giving the exit status. They are macros so that analysers see which.
+#define EM_FAILURE(...) (em_note(__VA_ARGS__), EXIT_FAILURE)
+#define EM_USAGE_ERROR(...) (em_note(__VA_ARGS__), EXIT_USAGE)
 
 // EXIT_SUCCESS, or a failure with the library's message.
 int em_report(emtri_status status, const emtri_error *error);

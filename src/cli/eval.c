@@ -47,7 +47,7 @@ static int read_ids(evaluation *run) {
     EM_PROCEED(status);
     run->token_count = run->window = (int)(input.length / sizeof *run->tokens);
     if (input.length % sizeof *run->tokens != 0)
-        return em_failure("%s: %zu bytes are no whole number of 32-bit ids", tokens_path, input.length);
+        return EM_FAILURE("%s: %zu bytes are no whole number of 32-bit ids", tokens_path, input.length);
     return EXIT_SUCCESS;
 }
 
@@ -60,7 +60,7 @@ static int read_text(evaluation *run) {
     int status = em_read_text_input(&text, text_path);
     if (status == EXIT_SUCCESS &&
         emtri_tokenize(vocabulary, text.data, text.length, true, &run->tokens, &run->token_count, &error) != EMTRI_OK)
-        status = em_failure("%s: %s", text_path, error.message);
+        status = EM_FAILURE("%s: %s", text_path, error.message);
     free(text.data);
     emtri_vocabulary_close(vocabulary);
     const int context = em_chosen_engine().context;
@@ -69,7 +69,7 @@ static int read_text(evaluation *run) {
     return status;
 #else
     (void)run;
-    return em_failure("this build has no tokenizer; use --tokens");
+    return EM_FAILURE("this build has no tokenizer; use --tokens");
 #endif
 }
 
@@ -77,10 +77,10 @@ static int read_tokens(evaluation *run) {
     const char *path = tokens_path ? tokens_path : text_path;
     EM_PROCEED(tokens_path ? read_ids(run) : read_text(run));
     if (run->token_count == 0)
-        return em_failure("%s: there are no tokens in it", path);
+        return EM_FAILURE("%s: there are no tokens in it", path);
     for (int i = 0; i < run->token_count; i++)
         if (run->tokens[i] < 0 || run->tokens[i] >= run->vocabulary)
-            return em_failure("%s: token %d has the id %d, outside the vocabulary of %d", path, i, run->tokens[i],
+            return EM_FAILURE("%s: token %d has the id %d, outside the vocabulary of %d", path, i, run->tokens[i],
                               run->vocabulary);
     return EXIT_SUCCESS;
 }
@@ -89,7 +89,7 @@ static int check_fit(const evaluation *run, const emtri_model *model) {
     const emtri_engine_options options = em_chosen_engine();
     emtri_error error;
     if (emtri_model_describe(model)->vocabulary != run->vocabulary)
-        return em_failure("%s: its vocabulary is not of the same size as the model's", reference_path);
+        return EM_FAILURE("%s: its vocabulary is not of the same size as the model's", reference_path);
     return em_report(emtri_check_context(model, &options, run->window, &error), &error);
 }
 
@@ -99,12 +99,12 @@ static int start_runner(const evaluation *run, runner *part) {
     EM_PROCEED(em_report(emtri_engine_create(&part->engine, part->model, &options, &error), &error));
     EM_PROCEED(em_report(emtri_sequence_create(&part->feed.sequence, part->engine, &error), &error));
     part->feed.logits = calloc(run->rows, run->vocabulary * sizeof(float));
-    return part->feed.logits ? EXIT_SUCCESS : em_failure("out of memory");
+    return part->feed.logits ? EXIT_SUCCESS : EM_FAILURE("out of memory");
 }
 
 static int allocate_choices(int32_t **choices, const em_output *file, int rows, size_t per_token) {
     if (file->path && !(*choices = calloc(rows * per_token + 1, sizeof **choices)))
-        return em_failure("out of memory");
+        return EM_FAILURE("out of memory");
     return EXIT_SUCCESS;
 }
 
@@ -217,7 +217,7 @@ static void stop_runner(runner *part) {
 
 static int run_eval(void) {
     if (!tokens_path == !text_path)
-        return em_usage_error("eval needs either --tokens IDS.i32 or -f TEXT");
+        return EM_USAGE_ERROR("eval needs either --tokens IDS.i32 or -f TEXT");
     evaluation run = {0};
     int status = evaluate_all(&run);
     status = em_output_close(&logits_file, status);

@@ -10,20 +10,20 @@
 #include <unistd.h>
 
 static int fail(const em_output *output) {
-    return em_failure("%s: %s", output->path, strerror(errno));
+    return EM_FAILURE("%s: %s", output->path, strerror(errno));
 }
 
 int em_output_open(em_output *output) {
     if (!output->path)
         return EXIT_SUCCESS;
     if (fnmatch("*.gguf", output->path, FNM_CASEFOLD) == 0)
-        return em_usage_error("%s: raw results do not go into a GGUF file; choose another name", output->path);
+        return EM_USAGE_ERROR("%s: raw results do not go into a GGUF file; choose another name", output->path);
     // A pipe, a device or a link is written through, not replaced.
     struct stat facts;
     const bool replaceable = lstat(output->path, &facts) != 0 || S_ISREG(facts.st_mode);
     char *partial_path = NULL;
     if (replaceable && asprintf(&partial_path, "%s.%d.partial", output->path, getpid()) < 0)
-        return em_failure("out of memory");
+        return EM_FAILURE("out of memory");
     output->partial_path = partial_path;
     output->file = fopen(partial_path ? partial_path : output->path, "wb");
     return output->file ? EXIT_SUCCESS : fail(output);

@@ -66,7 +66,7 @@ static bool asks_for_help(const char *word) {
 
 static int dispatch(int word_count, char **words) {
     if (word_count == 0)
-        return em_usage_error("name a command; see `emtri --help`");
+        return EM_USAGE_ERROR("name a command; see `emtri --help`");
     for (const em_command *const *command = commands; *command; command++) {
         const int used = words_matched(*command, word_count, words);
         if (used)
@@ -81,13 +81,13 @@ static int dispatch(int word_count, char **words) {
         return EXIT_SUCCESS;
     }
     if (strcmp(words[0], "inspect") == 0)
-        return em_usage_error("inspect needs a subject, as in `emtri inspect model`; see `emtri --help`");
-    return em_usage_error("unknown command \"%s\"; see `emtri --help`", words[0]);
+        return EM_USAGE_ERROR("inspect needs a subject, as in `emtri inspect model`; see `emtri --help`");
+    return EM_USAGE_ERROR("unknown command \"%s\"; see `emtri --help`", words[0]);
 }
 
 int main(int argc, char **argv) {
     const int status = dispatch(argc - 1, argv + 1);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS)
-        return em_failure("cannot write the output: %s", strerror(errno));
+        return EM_FAILURE("cannot write the output: %s", strerror(errno));
     return status;
 }

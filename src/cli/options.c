@@ -11,7 +11,7 @@
 enum { LONGEST_NAME = 48, SUGGESTION_DISTANCE = 3, HELP_COLUMN = 36 };
 
 static bool refuse(const em_option *option, const char *wanted, const char *text) {
-    em_usage_error("%s needs %s, not \"%s\"", option->names, wanted, text);
+    em_note("%s needs %s, not \"%s\"", option->names, wanted, text);
     return false;
 }
 
@@ -82,7 +82,7 @@ bool em_read_choice(const em_option *option, const char *text) {
 }
 
 static bool refuse_long_list(const em_option *option) {
-    em_usage_error("%s takes at most %d values", option->names, EM_MAX_LIST_ITEMS);
+    em_note("%s takes at most %d values", option->names, EM_MAX_LIST_ITEMS);
     return false;
 }
 
@@ -164,12 +164,11 @@ static match nearest_option(const em_option *const *tables, const char *typed, i
 
 static bool refuse_unknown(const char *command, const char *typed, int typed_length, match nearest) {
     if (typed[0] != '-')
-        em_usage_error("unexpected argument \"%s\"; see `emtri %s --help`", typed, command);
+        em_note("unexpected argument \"%s\"; see `emtri %s --help`", typed, command);
     else if (nearest.distance <= SUGGESTION_DISTANCE && 3 * nearest.distance <= typed_length)
-        em_usage_error("unknown option %.*s; did you mean %.*s?", typed_length, typed, nearest.name_length,
-                       nearest.name);
+        em_note("unknown option %.*s; did you mean %.*s?", typed_length, typed, nearest.name_length, nearest.name);
     else
-        em_usage_error("unknown option %.*s; see `emtri %s --help`", typed_length, typed, command);
+        em_note("unknown option %.*s; see `emtri %s --help`", typed_length, typed, command);
     return false;
 }
 
@@ -187,7 +186,7 @@ bool em_parse_options(const em_option *const *tables, const char *command, int a
         if (found.option->value && !value && i + 1 < argc)
             value = argv[++i];
         if (!found.option->value != !value) {
-            em_usage_error("%.*s %s", length, typed, value ? "takes no value" : "needs a value");
+            em_note("%.*s %s", length, typed, value ? "takes no value" : "needs a value");
             return false;
         }
         if (!found.option->read(found.option, value))

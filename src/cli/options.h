@@ -6,7 +6,7 @@
 
 typedef struct em_option em_option;
 
-// Stores `text` in the option's target. On bad text it reports a usage error and gives false.
+// Stores `text` in the option's target. On bad text it says so and gives false, which is a usage error.
 typedef bool em_option_reader(const em_option *option, const char *text);
 
 struct em_option {

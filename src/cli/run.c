@@ -51,10 +51,10 @@ static int start_conversation(session *chat) {
     EM_PROCEED(em_report(emtri_conversation_create(&chat->conversation, &error), &error));
     emtri_conversation_set_thinking(chat->conversation, em_chose_no_reasoning() ? EMTRI_THINKING_DISABLED : thinking);
     if (effort && emtri_conversation_set_effort(chat->conversation, effort, &error) != EMTRI_OK)
-        return em_usage_error("%s", error.message);
+        return EM_USAGE_ERROR("%s", error.message);
     if (tools_path &&
         emtri_conversation_set_tools(chat->conversation, chat->tools.data, chat->tools.length, &error) != EMTRI_OK)
-        return em_failure("%s: %s", tools_path, error.message);
+        return EM_FAILURE("%s: %s", tools_path, error.message);
     return system_prompt ? add_message(chat, EMTRI_ROLE_SYSTEM, system_prompt, strlen(system_prompt)) : EXIT_SUCCESS;
 }
 
@@ -143,7 +143,7 @@ static int hold_chat(session *chat) {
     const bool on_terminal = isatty(STDIN_FILENO);
     EM_PROCEED(load(chat));
     if (!(chat->lines = em_line_reader_create()))
-        return em_failure("out of memory");
+        return EM_FAILURE("out of memory");
     if (on_terminal)
         em_note("Ctrl-C stops an answer, /clear starts anew, and /exit or Ctrl-D leaves");
     for (;;) {
@@ -160,9 +160,9 @@ static int hold_chat(session *chat) {
 
 static int run_session(session *chat) {
     if (prompt && prompt_path)
-        return em_usage_error("give the message with -p or with -f, not both");
+        return EM_USAGE_ERROR("give the message with -p or with -f, not both");
     if (max_tokens == 0)
-        return em_usage_error("-n needs a count above 0, or -1 for no limit");
+        return EM_USAGE_ERROR("-n needs a count above 0, or -1 for no limit");
     EM_PROCEED(em_open_model(&chat->model));
     EM_PROCEED(em_open_vocabulary(&chat->vocabulary));
     if (tools_path)

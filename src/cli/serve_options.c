@@ -45,7 +45,7 @@ static bool add_some_items(const em_option *option, char *text, bool is_file) {
     if (!add_items(option, text, is_file))
         return false;
     if (list->count == count)
-        em_usage_error("%s is empty", option->names);
+        em_note("%s is empty", option->names);
     return list->count > count;
 }
 
@@ -88,7 +88,7 @@ const em_option em_serve_options[] = {
 static bool read_needless(const em_option *option, const char *text) {
     // An older llama-server's -fa had no value, and must not swallow the next option.
     if (text && text[0] == '-' && !isdigit((unsigned char)text[1])) {
-        em_usage_error("%s needs a value", option->names);
+        em_note("%s needs a value", option->names);
         return false;
     }
     const char *long_name = strstr(option->names, "--");
@@ -98,7 +98,7 @@ static bool read_needless(const em_option *option, const char *text) {
 
 static bool read_impossible(const em_option *option, const char *text) {
     (void)text;
-    em_usage_error("%s: %s", option->names, (const char *)option->target);
+    em_note("%s: %s", option->names, (const char *)option->target);
     return false;
 }
 
@@ -157,7 +157,7 @@ static int gather_keys(void) {
             continue;
         copies[i] = strdup(value);
         if (!copies[i])
-            return em_failure("out of memory");
+            return EM_FAILURE("out of memory");
         if (!add_some_items(&(em_option){.names = variables[i], .target = &keys}, copies[i], false))
             return EXIT_USAGE;
     }
@@ -170,9 +170,9 @@ static em_names names_of(const em_text_list *list) {
 
 int em_chosen_server(em_server_options *options) {
     if (max_tokens == 0)
-        return em_usage_error("-n needs a count above 0, or -1 for no limit");
+        return EM_USAGE_ERROR("-n needs a count above 0, or -1 for no limit");
     if (ping_seconds >= (float)timeout_seconds)
-        return em_usage_error("--sse-ping-interval must be shorter than --timeout");
+        return EM_USAGE_ERROR("--sse-ping-interval must be shorter than --timeout");
     EM_PROCEED(gather_keys());
     const emtri_reply_options reply = em_chosen_reply();
     *options = (em_server_options){

@@ -35,7 +35,7 @@ const em_option em_indexer_options[] = {
 
 static bool read_device(const em_option *option, const char *text) {
     if (strcmp(text, "cpu") != 0)
-        em_usage_error("%s: this version runs only on the CPU, not on \"%s\"", option->names, text);
+        em_note("%s: this version runs only on the CPU, not on \"%s\"", option->names, text);
     return strcmp(text, "cpu") == 0;
 }
 
@@ -70,8 +70,8 @@ static bool read_bias(const em_option *option, const char *text) {
     const float bias = strtof(sign, &end);
     if (sign == text || token < 0 || token > INT32_MAX || (*sign != '+' && *sign != '-') || end == sign || *end ||
         sampling.bias_count == EM_MAX_LIST_ITEMS) {
-        em_usage_error("%s needs ID+BIAS or ID-BIAS, such as 42+1.5 or 42-inf, at most %d times; not \"%s\"",
-                       option->names, EM_MAX_LIST_ITEMS, text);
+        em_note("%s needs ID+BIAS or ID-BIAS, such as 42+1.5 or 42-inf, at most %d times; not \"%s\"", option->names,
+                EM_MAX_LIST_ITEMS, text);
         return false;
     }
     biases[sampling.bias_count++] = (emtri_logit_bias){(int32_t)token, bias};
@@ -122,7 +122,7 @@ int em_check_sampling(const emtri_model *model) {
     emtri_error error;
     emtri_sampler *trial;
     if (emtri_sampler_create(&trial, &sampling, emtri_model_describe(model)->vocabulary, &error) != EMTRI_OK)
-        return em_usage_error("%s", error.message);
+        return EM_USAGE_ERROR("%s", error.message);
     emtri_sampler_free(trial);
     return EXIT_SUCCESS;
 }

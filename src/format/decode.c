@@ -100,7 +100,8 @@ static float q5_k(const em_block_q5_k *block, int i) {
 
 static float q6_k(const em_block_q6_k *block, int i) {
     const int code = nibble(block->nibbles, i, 64) + 16 * bit_pair(block->bit_pairs, i) - 32;
-    return em_from_f16(block->scale) * (float)(block->group_scales[i / 16] * code);
+    const int scaled_code = block->group_scales[i / 16] * code;
+    return em_from_f16(block->scale) * (float)scaled_code;
 }
 
 static float iq4_nl(const em_block_q4_0 *block, int i) {

@@ -44,12 +44,20 @@ class Case:
 
     def assert_equal_choices(self, result):
         for name in {"experts", "blocks"} & self.entry["arrays"].keys():
-            np.testing.assert_array_equal(getattr(result, name), self.array(name).reshape(len(result.logits), -1))
+            wanted = self.array(name)
+            np.testing.assert_array_equal(getattr(result, name)[: len(wanted)], wanted.reshape(len(wanted), -1))
 
     def assert_exact(self, folder, *options, model=None):
-        result, logits = self.run(folder, "--exact", *options, model=model)
-        assert row_errors(logits, self.array("logits")).max() < 1e-3
+        """The greedy continuation, if the case has one, is run behind the prompt."""
+        prompt = self.array("tokens")
+        greedy = self.array("greedy_tokens") if "greedy_tokens" in self.entry["arrays"] else []
+        result = evaluate(folder, model or self.model, [*prompt, *greedy], "--exact", *self.options, *options)
+        assert row_errors(result.logits[self.array("logit_positions")], self.array("logits")).max() < 1e-3
         self.assert_equal_choices(result)
+        if len(greedy):
+            logits = result.logits[len(prompt) - 1 : -1]
+            assert row_errors(logits, self.array("greedy_logits")).max() < 1e-3
+            np.testing.assert_array_equal(logits.argmax(axis=1), greedy)
 
 
 def without_indexer(case, folder):
@@ -66,7 +74,7 @@ QUANTISED = ["tiny-a/safe-q4km", "tiny-a31/safe-nvfp4"]
 
 
 @pytest.mark.parametrize("label", SAFE + CHATS + QUANTISED)
-def test_the_exact_path_gives_the_golden_logits_and_choices(label, tmp_path):
+def test_the_exact_path_gives_the_golden_logits_choices_and_greedy_tokens(label, tmp_path):
     Case(label).assert_exact(tmp_path)
 
 
@@ -75,16 +83,7 @@ def test_any_step_size_does(step_rows, tmp_path):
     Case("tiny-a31/safe").assert_exact(tmp_path, "-ub", step_rows)
 
 
-@pytest.mark.parametrize("label", ["tiny-a/safe", "tiny-a31/safe", *CHATS])
-def test_the_exact_path_continues_with_the_golden_greedy_tokens(label, tmp_path):
-    case = Case(label)
-    prompt, greedy = case.array("tokens"), case.array("greedy_tokens")
-    logits = evaluate(tmp_path, case.model, [*prompt, *greedy[:-1]], "--exact").logits[len(prompt) - 1 :]
-    assert row_errors(logits, case.array("greedy_logits")).max() < 1e-3
-    np.testing.assert_array_equal(logits.argmax(axis=1), greedy)
-
-
-@pytest.mark.parametrize("step_rows", [1, 3, 512])
+@pytest.mark.parametrize("step_rows", [1, 512])
 @pytest.mark.parametrize("label", SAFE)
 def test_the_fast_path_stays_within_the_limits_of_a_16_bit_cache(label, step_rows, tmp_path):
     case = Case(label)

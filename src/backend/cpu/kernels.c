@@ -20,6 +20,7 @@ float em_dot(const float *left, const float *right, int count) {
     four_lanes partial[QUARTERS] = {0};
     const int whole = count - count % PARTIAL_SUMS;
     for (int i = 0; i < whole; i += PARTIAL_SUMS)
+#pragma GCC unroll 4
         for (int quarter = 0; quarter < QUARTERS; quarter++)
             partial[quarter] += ((const four_lanes *)(left + i))[quarter] * ((const four_lanes *)(right + i))[quarter];
     const four_lanes four = (partial[0] + partial[1]) + (partial[2] + partial[3]);
@@ -49,14 +50,19 @@ static void multiply_c(const em_strip *strip) {
 static void multiply_lanes_c(const em_lane_product *product) {
     enum { QUARTERS = EM_LANES / 4 };
     for (int i = 0; i < product->count; i++) {
-        four_lanes sums[QUARTERS];
-        memcpy(sums, product->out + i * EM_LANES, sizeof sums);
+        four_lanes *out = (four_lanes *)product->out + i * QUARTERS;
+        four_lanes sums[QUARTERS] = {out[0], out[1], out[2], out[3]};
         const float *factor = product->factors[i] + product->first;
         const four_lanes *lanes = (const four_lanes *)product->lanes;
-        for (int k = 0; k < product->depth; k++, lanes += QUARTERS)
+        for (int k = 0; k < product->depth; k++, lanes += QUARTERS) {
+            const float scale = factor[k * product->step];
+#pragma GCC unroll 4
             for (int quarter = 0; quarter < QUARTERS; quarter++)
-                sums[quarter] += factor[k * product->step] * lanes[quarter];
-        memcpy(product->out + i * EM_LANES, sums, sizeof sums);
+                sums[quarter] += scale * lanes[quarter];
+        }
+#pragma GCC unroll 4
+        for (int quarter = 0; quarter < QUARTERS; quarter++)
+            out[quarter] = sums[quarter];
     }
 }
 
