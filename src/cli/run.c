@@ -113,6 +113,8 @@ static int answer(session *chat) {
 static int answer_once(session *chat) {
     if (prompt_path)
         EM_PROCEED(em_read_text_input(&chat->message, prompt_path));
+    if (prompt_path && chat->message.length == 0)
+        return EM_FAILURE("%s: the file is empty", prompt_path);
     const char *text = prompt_path ? chat->message.data : prompt;
     EM_PROCEED(add_message(chat, EMTRI_ROLE_USER, text, prompt_path ? chat->message.length : strlen(prompt)));
     EM_PROCEED(check_prompt_fits(chat));

@@ -65,6 +65,7 @@ def test_the_context_bounds_the_prompt_and_the_answer(model):
 
 def test_bad_inputs_are_named(model, tmp_path):
     assert "nowhere.txt" in refusal("run", "-m", model, "-f", tmp_path / "nowhere.txt")
+    assert "empty" in refusal("run", "-m", model, "-f", "-", stdin=b"\r\n")
     (tmp_path / "tools.json").write_text("[{")
     assert "tools.json" in refusal("run", "-m", model, "-p", "Hi", "--tools", tmp_path / "tools.json")
     assert "999" in refusal("run", "-m", model, "-p", "Hi", "--logit-bias", "999+1", status=2)
