@@ -353,7 +353,8 @@ typedef struct emtri_stream emtri_stream;
 typedef struct {
     // `sequences` requests run at once (0: four). They share one pool of `context` tokens, and each may use all of it.
     emtri_engine_options engine;
-    int64_t cache_ram_bytes; // for prefixes that no request is using; 0: 8 GiB; negative: none are kept
+    // For prefixes that no request is using. 0: 8 GiB, and what requests once took and leave free; negative: none.
+    int64_t cache_ram_bytes;
     const char *cache_dir;   // NULL: nothing is kept on disk
     int64_t cache_dir_bytes; // 0: 32 GiB
     int max_waiting;         // more queued requests are refused with EMTRI_ERROR_BUSY; 0: 256

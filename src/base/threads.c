@@ -105,6 +105,8 @@ static void *work(void *argument) {
 
 // The caller's thread is not ours to pin; the first core is left free for it.
 static emtri_status start_workers(em_threads *pool, int count, const em_topology *topology, emtri_error *error) {
+    // A pool that leaves cores free is not pinned, or two of them would crowd onto the same first cores.
+    const bool is_pinned = count >= topology->core_count && count <= topology->cpu_count;
     pool->workers = calloc((size_t)count, sizeof *pool->workers);
     if (!pool->workers)
         return EM_OUT_OF_MEMORY(error);
@@ -112,7 +114,7 @@ static emtri_status start_workers(em_threads *pool, int count, const em_topology
         worker *next = &pool->workers[pool->count];
         *next = (worker){.pool = pool, .index = pool->count};
         EM_TRY(em_background_start(&next->handle, work, next, error));
-        if (count <= topology->cpu_count)
+        if (is_pinned)
             em_pin_thread(next->handle, topology->cpus[next->index]);
     }
     return EMTRI_OK;
@@ -124,7 +126,7 @@ emtri_status em_threads_create(em_threads **threads, int count, emtri_error *err
     em_topology topology;
     em_topology_read(&topology);
     if (count == 0)
-        count = EM_MAX(topology.core_count, 1);
+        count = EM_MAX(EM_MIN(topology.core_count, topology.quota_cores), 1);
 
     em_threads *pool = aligned_alloc(alignof(em_threads), sizeof *pool);
     if (!pool)

@@ -1,6 +1,7 @@
 #include "base/topology.h"
 
 #include "base/system.h"
+#include "base/util.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -13,9 +14,18 @@ static int core_of(int cpu) {
     return em_read_number(path, "", &first_sibling) && first_sibling < CPU_SETSIZE ? (int)first_sibling : cpu;
 }
 
+static int read_quota(void) {
+    const char *path = "/sys/fs/cgroup/cpu.max"; // "QUOTA PERIOD", with "max" for no quota
+    uint64_t quota;
+    uint64_t period;
+    if (!em_read_number(path, "", &quota) || !em_read_number(path, " ", &period) || period == 0)
+        return EM_MAX_THREADS;
+    return (int)EM_MIN(quota / period, EM_MAX_THREADS);
+}
+
 void em_topology_read(em_topology *topology) {
     _Static_assert(CPU_SETSIZE <= EM_MAX_THREADS, "every CPU in a set has a place");
-    *topology = (em_topology){0};
+    *topology = (em_topology){.quota_cores = read_quota()};
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
         return;

@@ -9,6 +9,7 @@ typedef struct {
     int cpus[EM_MAX_THREADS]; // one of each physical core first, then their siblings
     int cpu_count;
     int core_count;
+    int quota_cores; // how many cores' time the container allows
 } em_topology;
 
 void em_topology_read(em_topology *topology);

@@ -7,6 +7,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { TEXT_WINDOW_TOKENS = 4096, MOST_ROWS = 2048, MOST_LOGITS = 1 << 26 };
 
@@ -119,8 +120,7 @@ static int set_up(evaluation *run) {
     EM_PROCEED(read_tokens(run));
     EM_PROCEED(check_fit(run, run->own.model));
     if (reference_path) {
-        emtri_error error;
-        EM_PROCEED(em_report(emtri_model_open(&run->reference.model, reference_path, NULL, &error), &error));
+        EM_PROCEED(em_open_second_model(&run->reference.model, reference_path));
         EM_PROCEED(check_fit(run, run->reference.model));
     }
     em_catch_interrupts(); // so that the partial files are removed
@@ -181,6 +181,8 @@ static int evaluate_rows(evaluation *run, int first, int count) {
         EM_PROCEED(advance(run, &run->reference, first, count));
     for (int row = 0; row < count && first + row + 1 < run->token_count; row++)
         score_prediction(run, row, run->tokens[first + row + 1]);
+    if (isnan(run->surprise) || isnan(run->divergence))
+        return EM_FAILURE("a logit is not a number, so a model's weights are damaged");
     const emtri_feed *feed = &run->own.feed;
     EM_PROCEED(em_output_write(&logits_file, feed->logits, sizeof(float) * count * run->vocabulary));
     EM_PROCEED(em_output_write(&experts_file, feed->experts, sizeof(int32_t) * count * run->experts_per_token));
@@ -215,9 +217,16 @@ static void stop_runner(runner *part) {
     emtri_model_close(part->model);
 }
 
+static bool is_same_file(const em_output *one, const em_output *other) {
+    return one->path && other->path && strcmp(one->path, other->path) == 0;
+}
+
 static int run_eval(void) {
     if (!tokens_path == !text_path)
         return EM_USAGE_ERROR("eval needs either --tokens IDS.i32 or -f TEXT");
+    if (is_same_file(&logits_file, &experts_file) || is_same_file(&logits_file, &blocks_file) ||
+        is_same_file(&experts_file, &blocks_file))
+        return EM_USAGE_ERROR("each result needs a file of its own");
     evaluation run = {0};
     int status = evaluate_all(&run);
     status = em_output_close(&logits_file, status);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MIB = 1 << 20, NO_LIMIT = -1 };
+enum { MIB = 1 << 20, NO_LIMIT = -1, NOT_GIVEN = -2 };
 
 static const char *host = "127.0.0.1";
 static int port = 8080;
@@ -20,7 +20,7 @@ static em_input key_file; // the keys point into it
 static int timeout_seconds = 120;
 static float ping_seconds = 1;
 static int slots, max_waiting, max_tokens = NO_LIMIT;
-static int cache_ram_mib = 8192, cache_dir_mib;
+static int cache_ram_mib = NOT_GIVEN, cache_dir_mib;
 static bool no_cache;
 static const char *cache_dir;
 static int thinking;
@@ -67,8 +67,8 @@ const em_option em_serve_options[] = {
      256},
     {"--max-waiting", "N", "requests that may queue; more get 429 (default: 256)", em_read_int, &max_waiting, 1,
      INT_MAX},
-    {"-cram, --cache-ram", "MIB", "memory for idle prefixes; -1 is no limit (default: 8192)", em_read_int,
-     &cache_ram_mib, NO_LIMIT, INT_MAX},
+    {"-cram, --cache-ram", "MIB", "memory for idle prefixes; -1 is no limit (default: 8192, or the longest chat)",
+     em_read_int, &cache_ram_mib, NO_LIMIT, INT_MAX},
     {"--no-cache-prompt", NULL, "the same as --cache-ram 0", em_read_flag, .target = &no_cache},
     {"--cache-dir", "FOLDER", "keep prefixes on disk, across restarts", em_read_text, .target = &cache_dir},
     {"--cache-dir-size", "MIB", "the most that it may hold (default: 32768)", em_read_int, &cache_dir_mib, 1, INT_MAX},
@@ -195,6 +195,8 @@ int em_chosen_server(em_server_options *options) {
 static int64_t cache_ram_bytes(void) {
     if (no_cache || cache_ram_mib == 0)
         return -1;
+    if (cache_ram_mib == NOT_GIVEN)
+        return 0;
     return (int64_t)(cache_ram_mib == NO_LIMIT ? INT_MAX : cache_ram_mib) * MIB;
 }
 

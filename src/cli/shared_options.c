@@ -174,6 +174,11 @@ int em_open_model(emtri_model **model) {
     return status;
 }
 
+int em_open_second_model(emtri_model **model, const char *path) {
+    emtri_error error;
+    return em_report(emtri_model_open(model, path, &files, &error), &error);
+}
+
 #if HAS_TEXT
 int em_open_vocabulary(emtri_vocabulary **vocabulary) {
     opening open;

@@ -18,6 +18,8 @@ bool em_chose_no_reasoning(void);
 
 // These report a failure and give an exit status.
 int em_open_model(emtri_model **model);
+// Another model, with the same --indexer and --dense-attention.
+int em_open_second_model(emtri_model **model, const char *path);
 int em_open_vocabulary(emtri_vocabulary **vocabulary);
 // So that a wrong sampling option is refused before the weights load.
 int em_check_sampling(const emtri_model *model);

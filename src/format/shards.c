@@ -35,7 +35,7 @@ static bool is_companion(const char *path) {
 static emtri_status choose_model(const char *folder, char **paths, int count, const char **chosen, emtri_error *error) {
     *chosen = NULL;
     for (int i = 0; i < count; i++) {
-        if (is_companion(paths[i]))
+        if (count > 1 && is_companion(paths[i]))
             continue;
         if (is_shard_name(paths[i]))
             set_shard_number(paths[i], 1);
@@ -44,7 +44,9 @@ static emtri_status choose_model(const char *folder, char **paths, int count, co
                            strrchr(*chosen, '/') + 1, strrchr(paths[i], '/') + 1);
         *chosen = paths[i];
     }
-    return *chosen ? EMTRI_OK : EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the folder holds no GGUF model", folder);
+    return *chosen ? EMTRI_OK
+                   : EM_FAIL(error, EMTRI_ERROR_FILE,
+                             "%s: the folder holds no GGUF model, by the files' names; name the file", folder);
 }
 
 static emtri_status open_in_folder(em_gguf *first, const char *folder, emtri_error *error) {

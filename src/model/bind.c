@@ -224,5 +224,9 @@ emtri_status em_model_bind(emtri_model *model, const emtri_observer *observer, e
         bind_indexer(&at, &model->layers[at.layer]);
     }
     EM_TRY(at.status);
+    const em_gguf_value *tokens = em_gguf_find(model->files.shards, "tokenizer.ggml.tokens");
+    if (tokens && tokens->count > (uint64_t)sizes->vocabulary)
+        return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the tokenizer has %" PRIu64 " tokens and the model only %d",
+                       model->files.shards->file.path, tokens->count, sizes->vocabulary);
     return check_leftovers(&model->files, observer, error);
 }

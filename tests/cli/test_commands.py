@@ -72,6 +72,7 @@ def test_results_that_cannot_be_written(model, tmp_path):
     command = ["eval", "-m", model, "--tokens", write_tokens(tmp_path, random_tokens(20)), "--logits"]
     assert "No space left" in refusal(*command, "/dev/full")
     assert "No such file" in refusal(*command, tmp_path / "nowhere/out")
+    assert "of its own" in refusal(*command, tmp_path / "out", "--blocks", tmp_path / "out", status=2)
     assert "choose another name" in refusal(*command, model, status=2)
 
 

@@ -72,6 +72,8 @@ def test_a_split_model_by_any_shard_or_its_folder(checkpoint, tmp_path):
 
 def test_a_folder_must_hold_one_model(checkpoint, tmp_path):
     assert "no GGUF model" in refusal_to_load(tmp_path)
+    checkpoint.write(tmp_path / "Q4-imatrix.gguf")
+    assert "sparse in 2 layers" in output_of("inspect", "model", "-m", tmp_path)
     checkpoint.write(tmp_path / "a.gguf")
     checkpoint.write(tmp_path / "b.gguf")
     assert "a.gguf, b.gguf" in refusal_to_load(tmp_path)
@@ -123,6 +125,7 @@ def test_files_that_are_no_model(content, cause, tmp_path):
     [
         ("general.architecture", "llama\nx", '"llama x"'),
         ("general.architecture", "clip", "mmproj"),
+        ("tokenizer.ggml.tokens", ["a"] * 321, "321 tokens and the model only 320"),
         ("strata.version", 1, "Sparsa"),
         ("minimax-m3.attention.head_count_kv", 0, "head_count_kv must be an integer"),
         ("minimax-m3.attention.head_count_kv", 3, "divide evenly"),
@@ -155,7 +158,9 @@ def test_tensors_that_would_change_the_model_are_not_left_out(checkpoint, tmp_pa
 
 def test_a_weight_that_is_no_number_is_an_error(checkpoint, tmp_path):
     checkpoint.weights["blk.1.attn_v.weight"][3, 5] = np.nan
-    assert "not a number" in refusal_to_load(checkpoint.write(tmp_path / "model.gguf"), "--cache-type-v", "q8_0")
+    model = checkpoint.write(tmp_path / "model.gguf")
+    assert "not a number" in refusal_to_load(model, "--cache-type-v", "q8_0")
+    assert "not a number" in refusal_to_evaluate(tmp_path, model, TOKENS)
 
 
 def test_a_damaged_header_never_crashes(checkpoint, tmp_path):
@@ -201,6 +206,13 @@ def test_a_side_file_supplies_the_tensors_and_their_keys(checkpoint, tmp_path):
     model = checkpoint.select(lambda name: "indexer" not in name).write(tmp_path / "model.gguf")
     assert "context of 2048 tokens" in output_of("inspect", "model", "-m", model)
     assert_runs_as(checkpoint, tmp_path, model, "--indexer", only_indexer(checkpoint).write(tmp_path / "side.gguf"))
+
+
+def test_the_second_model_of_a_comparison_gets_the_side_file_too(checkpoint, tmp_path):
+    complete = checkpoint.write(tmp_path / "complete.gguf")
+    model = without_indexer_tensors(checkpoint).write(tmp_path / "model.gguf")
+    options = ["--kl-model", model, "--indexer", complete, "--tokens", write_tokens(tmp_path, TOKENS)]
+    assert "mean KL     0.000000" in output_of("eval", "-m", model, *options)
 
 
 def test_wrong_side_files(checkpoint, tmp_path):

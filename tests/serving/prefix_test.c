@@ -135,6 +135,24 @@ static void a_prompt_that_fills_the_pool_can_branch_from_a_cached_one(void **sta
     rig_close(rig);
 }
 
+static void by_default_a_conversation_beyond_the_limit_is_kept_in_no_more_memory(void **state) {
+    (void)state;
+    emtri_service_options options = test_service_options(1);
+    options.cache_ram_bytes = 0;
+    test_rig *rig = rig_open(&options);
+    em_trie *trie = &rig->runner.cache.trie;
+    trie->idle_limit = 2; // in place of gigabytes
+    for (int conversation = 1; conversation <= 3; conversation++) {
+        test_job *first = test_job_fresh(8 * BLOCK, conversation, 2);
+        rig_run(rig, first);
+        assert_int_equal(run_for_reuse(rig, test_job_fresh(BLOCK, 10 + conversation, 2)), 0);
+        assert_int_equal(run_for_reuse(rig, test_job_continue(first, 5, 2, 3)), test_job_length(first));
+        free(first);
+    }
+    assert_in_range(trie->pool->touched_count, 9, trie->most_used_pages + trie->idle_limit);
+    rig_close(rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reuse_is_exact_to_the_token),
@@ -143,6 +161,7 @@ int main(void) {
         cmocka_unit_test(a_running_jobs_last_page_is_copied),
         cmocka_unit_test(each_turn_evaluates_only_its_new_tokens),
         cmocka_unit_test(the_limit_keeps_a_beginning),
+        cmocka_unit_test(by_default_a_conversation_beyond_the_limit_is_kept_in_no_more_memory),
         cmocka_unit_test(titles_do_not_evict_the_conversation),
         cmocka_unit_test(a_conversation_that_is_over_gives_way),
         cmocka_unit_test(a_prompt_that_fills_the_pool_can_branch_from_a_cached_one),

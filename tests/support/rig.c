@@ -17,7 +17,7 @@ void rig_close(test_rig *rig) {
     rig_drain(rig);
     const em_trie *trie = &rig->runner.cache.trie;
     assert_int_equal(trie->used_pages, 0);
-    assert_in_range(trie->idle_pages, 0, trie->idle_limit);
+    assert_in_range(trie->idle_pages, 0, em_trie_idle_room(trie, 0));
     em_runner_free(&rig->runner);
     emtri_model_close(rig->model);
     free(rig);
@@ -89,7 +89,7 @@ static void check_accounts(const em_runner *runner) {
     assert_int_equal(trie->idle_tokens, totals.idle_tokens);
     assert_int_equal(trie->pool->blank_count, blank_pages);
     assert_true(trie->used_pages <= trie->used_limit);
-    assert_true(trie->idle_pages <= trie->idle_limit || runner->cache.moving_pages > 0);
+    assert_true(trie->idle_pages <= em_trie_idle_room(trie, trie->used_pages) || runner->cache.moving_pages > 0);
 }
 
 static void finish_jobs(em_runner *runner) {

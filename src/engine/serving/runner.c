@@ -21,7 +21,7 @@ static emtri_status start_engine(em_runner *runner, const emtri_model *model, co
     return em_engine_create_shared(&runner->engine, model, &engine_options, EM_MAX(ram_bytes, 0), error);
 }
 
-static emtri_status allocate(em_runner *runner, emtri_error *error) {
+static emtri_status allocate(em_runner *runner, const emtri_service_options *options, emtri_error *error) {
     emtri_engine *engine = runner->engine;
     const em_sizes *sizes = &engine->model->sizes;
     runner->running = calloc(runner->stats.slots, sizeof(em_job *));
@@ -30,7 +30,8 @@ static emtri_status allocate(em_runner *runner, emtri_error *error) {
     if (!runner->running || !runner->logits || !runner->span.residual)
         return EM_OUT_OF_MEMORY(error);
     EM_TRY(em_work_create(&runner->span.work, engine->model, engine->layer_backends, &engine->plan, error));
-    return em_trie_create(&runner->cache.trie, engine, error);
+    // A limit that the user chose is strict. The default must not cut a long conversation short at every turn.
+    return em_trie_create(&runner->cache.trie, engine, options->cache_ram_bytes == 0, error);
 }
 
 emtri_status em_runner_create(em_runner *runner, const emtri_model *model, const emtri_service_options *options,
@@ -41,7 +42,7 @@ emtri_status em_runner_create(em_runner *runner, const emtri_model *model, const
     if (options->cache_dir)
         EM_TRY(em_private_folder_prepare(options->cache_dir, error));
     EM_TRY(start_engine(runner, model, options, error));
-    EM_TRY(allocate(runner, error));
+    EM_TRY(allocate(runner, options, error));
     runner->cache.backend = runner->engine->cpu;
     runner->pace = (em_pace){.step_rows = runner->engine->plan.step_rows, .least_pause_seconds = least_pause_seconds};
     if (!options->cache_dir)

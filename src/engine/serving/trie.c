@@ -14,13 +14,14 @@ static int compare_leaves(const em_tree_link *a_link, const em_tree_link *b_link
     return (a > b) - (a < b);
 }
 
-emtri_status em_trie_create(em_trie *trie, emtri_engine *engine, emtri_error *error) {
+emtri_status em_trie_create(em_trie *trie, emtri_engine *engine, bool borrows, emtri_error *error) {
     const int capacity = engine->pool.capacity;
     const int block_tokens = engine->model->sizes.block_tokens;
     *trie = (em_trie){.pool = &engine->pool,
                       .block_tokens = block_tokens,
                       .used_limit = engine->context_pages,
                       .idle_limit = capacity - engine->context_pages,
+                      .borrows = borrows,
                       .nodes = calloc(capacity, sizeof *trie->nodes),
                       .tokens = calloc(capacity, block_tokens * sizeof *trie->tokens),
                       .pages = em_page_set(),
@@ -77,9 +78,17 @@ static em_room evict_one(em_trie *trie) {
     return EM_ROOM_MADE;
 }
 
-void em_trie_trim(em_trie *trie) {
-    while (trie->idle_pages > trie->idle_limit && evict_one(trie) == EM_ROOM_MADE)
+int em_trie_idle_room(const em_trie *trie, int used_pages) {
+    return trie->idle_limit + (trie->borrows ? EM_MAX(trie->most_used_pages - used_pages, 0) : 0);
+}
+
+static void trim_for(em_trie *trie, int used_pages) {
+    while (trie->idle_pages > em_trie_idle_room(trie, used_pages) && evict_one(trie) == EM_ROOM_MADE)
         continue;
+}
+
+void em_trie_trim(em_trie *trie) {
+    trim_for(trie, trie->used_pages);
 }
 
 em_room em_trie_grow(em_trie *trie, em_page_table *table, int count, emtri_error *error) {
@@ -88,6 +97,7 @@ em_room em_trie_grow(em_trie *trie, em_page_table *table, int count, emtri_error
         return EM_ROOM_MADE;
     if (count - first > trie->used_limit - trie->used_pages)
         return EM_ROOM_NONE;
+    trim_for(trie, trie->used_pages + count - first);
     while (em_pages_grow(trie->pool, table, count, error) != EMTRI_OK) {
         const em_room room = evict_one(trie);
         if (room != EM_ROOM_MADE)
@@ -99,6 +109,7 @@ em_room em_trie_grow(em_trie *trie, em_page_table *table, int count, emtri_error
             (em_node){.key.tokens = trie->tokens + (size_t)page * trie->block_tokens, .block = block, .users = 1};
     }
     trie->used_pages += count - first;
+    trie->most_used_pages = EM_MAX(trie->most_used_pages, trie->used_pages);
     trie->pool->blank_count += count - first;
     return EM_ROOM_MADE;
 }

@@ -22,10 +22,14 @@ typedef struct {
     em_page_pool *pool;
     int block_tokens;
     int used_limit, idle_limit; // in pages
-    em_node *nodes;             // by page number
-    int32_t *tokens;            // [page][block_tokens]
-    em_tree pages;              // all but the blank ones
-    em_tree idle_leaves;        // the next to be evicted first
+    // If so, idle pages beyond their limit may stay in memory that jobs once needed and do not need now. That costs
+    // nothing, since the pool never gives memory back.
+    bool borrows;
+    int most_used_pages;
+    em_node *nodes;      // by page number
+    int32_t *tokens;     // [page][block_tokens]
+    em_tree pages;       // all but the blank ones
+    em_tree idle_leaves; // the next to be evicted first
     int used_pages, idle_pages;
     int64_t used_tokens, idle_tokens;
     int64_t clock; // counts the tokens that were ever added
@@ -38,7 +42,7 @@ typedef enum {
 } em_room;
 
 // Free it after a failure too.
-emtri_status em_trie_create(em_trie *trie, emtri_engine *engine, emtri_error *error);
+emtri_status em_trie_create(em_trie *trie, emtri_engine *engine, bool borrows, emtri_error *error);
 void em_trie_free(em_trie *trie);
 
 static inline int32_t em_trie_page_of(const em_trie *trie, const em_node *node) {
@@ -62,5 +66,7 @@ void em_trie_let_go(em_trie *trie, em_node *node, int length);
 
 // Drops a page that nothing needs if another holds all its tokens.
 void em_trie_prune(em_trie *trie, em_node *node);
+// How many pages may be idle beside `used_pages`.
+int em_trie_idle_room(const em_trie *trie, int used_pages);
 // Evicts down to the limit, or up to a page that is still being saved.
 void em_trie_trim(em_trie *trie);
