@@ -46,6 +46,9 @@ typedef struct {
 
 const char *emtri_version(void);
 
+// The monotonic clock by which the library times things.
+double emtri_seconds(void);
+
 // Frees a string or a token array that the library returned.
 void emtri_free(void *memory);
 

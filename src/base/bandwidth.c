@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "base/system.h"
 #include "base/util.h"
 
 #include <stdlib.h>
@@ -35,9 +34,9 @@ emtri_status em_measure_bandwidth(em_threads *threads, double *bytes_per_second,
     em_threads_run(threads, fill_piece, pieces, PIECES);
     *bytes_per_second = 0;
     for (int repeat = 0; repeat < REPEATS; repeat++) {
-        const double start = em_seconds();
+        const double start = emtri_seconds();
         em_threads_run(threads, read_piece, pieces, PIECES);
-        const double rate = (double)bytes / (em_seconds() - start);
+        const double rate = (double)bytes / (emtri_seconds() - start);
         *bytes_per_second = EM_MAX(*bytes_per_second, rate);
     }
     free(pieces);

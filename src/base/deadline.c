@@ -1,7 +1,7 @@
 #include "base/deadline.h"
 
-#include "base/system.h"
 #include "base/util.h"
+#include "emtri.h"
 
 #include <time.h>
 
@@ -14,7 +14,7 @@ void em_deadline_condition_init(pthread_cond_t *condition) {
 }
 
 bool em_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, double deadline) {
-    if (!(deadline > em_seconds()))
+    if (!(deadline > emtri_seconds()))
         return false;
     const double seconds = EM_MIN(deadline, INT32_MAX);
     const struct timespec until = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};

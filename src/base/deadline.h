@@ -1,4 +1,4 @@
-// Waiting for a condition until a time of em_seconds, whatever happens to the wall clock.
+// Waiting for a condition until a time of emtri_seconds, whatever happens to the wall clock.
 #pragma once
 
 #include <pthread.h>

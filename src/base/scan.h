@@ -16,6 +16,18 @@ static inline em_string em_string_after(em_string string, size_t count) {
     return (em_string){string.data + count, string.length - count};
 }
 
+static inline em_string em_trim_start(em_string text) {
+    while (text.length > 0 && em_is_blank(text.data[0]))
+        text = em_string_after(text, 1);
+    return text;
+}
+
+static inline em_string em_trim(em_string text) {
+    while (text.length > 0 && em_is_blank(text.data[text.length - 1]))
+        text.length--;
+    return em_trim_start(text);
+}
+
 // Some editors begin a UTF-8 file with a byte order mark.
 static inline em_string em_without_bom(em_string text) {
     const em_string bom = em_string_of("\xEF\xBB\xBF");

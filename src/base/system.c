@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-double em_seconds(void) {
+double emtri_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;

@@ -4,9 +4,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// Monotonic.
-double em_seconds(void);
-
 uint64_t em_fresh_seed(void);
 
 // The number that follows the first `label` in one of the kernel's text files.

@@ -3,7 +3,6 @@
 
 #include "base/background.h"
 #include "base/error.h"
-#include "base/system.h"
 #include "base/topology.h"
 #include "base/util.h"
 
@@ -63,7 +62,7 @@ static bool is_called(em_threads *pool) {
 }
 
 static bool spin_until_called(em_threads *pool) {
-    const double deadline = em_seconds() + spin_seconds;
+    const double deadline = emtri_seconds() + spin_seconds;
     do {
         for (int spin = 0; spin < SPINS_BETWEEN_YIELDS; spin++) {
             if (is_called(pool))
@@ -71,7 +70,7 @@ static bool spin_until_called(em_threads *pool) {
             relax();
         }
         sched_yield();
-    } while (em_seconds() < deadline);
+    } while (emtri_seconds() < deadline);
     return false;
 }
 

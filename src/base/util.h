@@ -25,8 +25,12 @@ static inline em_string em_string_of(const char *text) {
     return (em_string){text, strlen(text)};
 }
 
+static inline bool em_strings_equal(em_string a, em_string b) {
+    return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
+}
+
 static inline bool em_string_is(em_string string, const char *text) {
-    return string.length == strlen(text) && memcmp(string.data, text, string.length) == 0;
+    return em_strings_equal(string, em_string_of(text));
 }
 
 static inline bool em_string_ends_with(em_string string, const char *suffix) {

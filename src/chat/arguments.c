@@ -1,8 +1,8 @@
 #include "chat/arguments.h"
 
+#include "base/scan.h"
 #include "chat/grammar/guide.h"
 #include "chat/markers.h"
-#include "text/slices.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,6 @@
 #include "chat/event_queue.h"
 
 #include "base/deadline.h"
-#include "base/system.h"
 
 #include <stdalign.h>
 
@@ -119,7 +118,7 @@ emtri_status em_event_queue_next(em_event_queue *queue, double seconds, const em
         return EMTRI_OK;
     if (queue->is_done)
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "the stream has given its last event");
-    const double deadline = em_seconds() + seconds;
+    const double deadline = emtri_seconds() + seconds;
     emtri_status status;
     pthread_mutex_lock(&queue->lock);
     do

@@ -1,9 +1,9 @@
 // The splitter finds the reasoning and the tags' prefixes. This reads the tags, and opens and ends the calls.
 #include "chat/parser.h"
 
+#include "base/scan.h"
 #include "chat/grammar/constraint.h"
 #include "chat/markers.h"
-#include "text/slices.h"
 #include "text/unicode.h"
 
 #include <utf8proc.h>

@@ -1,5 +1,4 @@
 // Generates one turn of the assistant on a sequence: the prompt, then step and append until something ends it.
-#include "base/system.h"
 #include "chat/generation.h"
 #include "chat/prompt.h"
 #include "text/token_table.h"
@@ -16,7 +15,7 @@ typedef struct {
 
 static emtri_status evaluate_prompt(reply *run, const emtri_vocabulary *vocabulary,
                                     const emtri_conversation *conversation, emtri_error *error) {
-    const double start = em_seconds();
+    const double start = emtri_seconds();
     emtri_reply_summary *summary = em_generation_summary(run->generation);
     em_prompt prompt;
     EM_TRY(em_reply_prompt(&prompt, vocabulary, conversation, NULL, error));
@@ -24,7 +23,7 @@ static emtri_status evaluate_prompt(reply *run, const emtri_vocabulary *vocabula
     const emtri_status status =
         emtri_sequence_sync(run->sequence, prompt.tokens, prompt.count, &run->logits, &summary->reused_tokens, error);
     free(prompt.tokens);
-    summary->prompt_seconds = em_seconds() - start;
+    summary->prompt_seconds = emtri_seconds() - start;
     return status;
 }
 
@@ -48,10 +47,10 @@ static emtri_status run_reply(reply *run, const emtri_vocabulary *vocabulary, em
         return EM_OUT_OF_MEMORY(error);
     EM_TRY(em_generation_create(&run->generation, vocabulary, run->engine, conversation, options, error));
     EM_TRY(evaluate_prompt(run, vocabulary, conversation, error));
-    const double start = em_seconds();
+    const double start = emtri_seconds();
     EM_TRY(draw_tokens(run, error));
     EM_TRY(em_generation_finish(run->generation, error));
-    em_generation_summary(run->generation)->generation_seconds = em_seconds() - start;
+    em_generation_summary(run->generation)->generation_seconds = emtri_seconds() - start;
     em_message *added;
     EM_TRY(em_conversation_append(conversation, EM_ROLE_ASSISTANT, &added, error));
     em_message *turn = em_generation_turn(run->generation);

@@ -1,6 +1,6 @@
 #include "chat/schema.h"
 
-#include "text/slices.h"
+#include "base/scan.h"
 
 #include <ctype.h>
 #include <stdlib.h>

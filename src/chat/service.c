@@ -1,6 +1,5 @@
 // Runs replies as jobs of the scheduler. The caller's thread prepares a request and reads its events; the scheduler's
 // thread steps its generation.
-#include "base/system.h"
 #include "chat/event_queue.h"
 #include "chat/generation.h"
 #include "chat/prompt.h"
@@ -91,14 +90,14 @@ static void on_progress(void *user, int reused, int evaluated) {
     emtri_stream *stream = user;
     emtri_reply_summary *summary = em_generation_summary(stream->generation);
     summary->reused_tokens = reused;
-    summary->prompt_seconds = em_seconds() - stream->submitted_at;
+    summary->prompt_seconds = emtri_seconds() - stream->submitted_at;
     em_event_queue_report_progress(&stream->events, summary, evaluated);
 }
 
 static bool on_logits(void *user, float *logits, int32_t *token) {
     emtri_stream *stream = user;
     if (stream->first_step_at == 0)
-        stream->first_step_at = em_seconds();
+        stream->first_step_at = emtri_seconds();
     stream->status = em_generation_step(stream->generation, logits, token, &stream->error);
     return stream->status == EMTRI_OK && *token != EM_NO_TOKEN;
 }
@@ -108,7 +107,7 @@ static emtri_status finish_turn(emtri_stream *stream) {
     EM_TRY(em_generation_finish(stream->generation, &stream->error));
     if (stream->first_step_at == 0)
         return EMTRI_OK;
-    em_generation_summary(stream->generation)->generation_seconds = em_seconds() - stream->first_step_at;
+    em_generation_summary(stream->generation)->generation_seconds = emtri_seconds() - stream->first_step_at;
     if (stream->is_chat)
         em_turn_memory_add(stream->service->turns, stream->history, em_generation_turn(stream->generation));
     return EMTRI_OK;
@@ -139,7 +138,7 @@ static emtri_status submit(emtri_stream *stream, const int32_t *tokens, int coun
     EM_TRY(em_generation_create(&stream->generation, service->vocabulary, emtri_service_describe(service), conversation,
                                 &queued, error));
     em_generation_summary(stream->generation)->prompt_tokens = count;
-    stream->submitted_at = em_seconds();
+    stream->submitted_at = emtri_seconds();
     const em_job_callbacks callbacks = {on_progress, on_logits, on_finish, stream};
     return em_scheduler_submit(service->scheduler, tokens, count, &callbacks, &stream->job, error);
 }

@@ -1,7 +1,7 @@
 #include "chat/turn_memory.h"
 
+#include "base/scan.h"
 #include "base/system.h"
-#include "text/slices.h"
 
 #include <float.h>
 #include <math.h>

@@ -63,10 +63,10 @@ static int time_once(bench *run, test what, double *seconds) {
 
     emtri_feed feed = {
         .sequence = run->sequence, .count = what.decodes ? 1 : what.count, .logit_rows = 1, .logits = run->logits};
-    const double start = em_clock_seconds();
+    const double start = emtri_seconds();
     for (feed.tokens = run->tokens; feed.tokens < run->tokens + what.count; feed.tokens += feed.count)
         EM_PROCEED(em_report(emtri_engine_evaluate(run->engine, &feed, 1, &error), &error));
-    *seconds = em_clock_seconds() - start;
+    *seconds = emtri_seconds() - start;
     return EXIT_SUCCESS;
 }
 

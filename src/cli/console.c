@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 volatile sig_atomic_t em_interrupted;
@@ -15,12 +14,6 @@ static struct {
     double next_seconds; // 0 between tasks
     bool on_screen;
 } progress;
-
-double em_clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 void em_clear_progress(void) {
     if (!progress.on_screen)
@@ -53,7 +46,7 @@ static void show_warning(void *user, const char *message) {
 
 static bool show_progress(void *user, emtri_stage stage, double fraction) {
     (void)user;
-    const double now = em_clock_seconds();
+    const double now = emtri_seconds();
     if (fraction >= 1 || em_interrupted) {
         em_clear_progress();
         progress.next_seconds = 0;

@@ -33,6 +33,3 @@ void em_clear_progress(void);
 // After this, Ctrl-C sets em_interrupted and ends a blocking read, and no longer ends the program.
 void em_catch_interrupts(void);
 extern volatile sig_atomic_t em_interrupted;
-
-// Monotonic.
-double em_clock_seconds(void);

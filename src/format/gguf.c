@@ -2,6 +2,7 @@
 #include "format/gguf.h"
 
 #include "base/error.h"
+#include "base/scan.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -85,7 +86,7 @@ static emtri_status read_tensor(reader *in, em_gguf_tensor *tensor) {
 }
 
 static bool starts_with(const em_file *file, const char *text) {
-    return file->bytes >= strlen(text) && memcmp(file->data, text, strlen(text)) == 0;
+    return em_string_has_prefix((em_string){(const char *)file->data, file->bytes}, em_string_of(text));
 }
 
 static emtri_status read_signature(reader *in) {

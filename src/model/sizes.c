@@ -1,6 +1,7 @@
 #include "model/sizes.h"
 
 #include "base/error.h"
+#include "base/scan.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -71,7 +72,7 @@ emtri_status em_check_architecture(const em_gguf *gguf, emtri_error *error) {
                        path, EM_SHOW(architecture));
     for (size_t i = 0; i < gguf->value_count; i++) {
         const em_string key = gguf->values[i].key;
-        if (em_string_is((em_string){key.data, EM_MIN(key.length, strlen("strata."))}, "strata."))
+        if (em_string_has_prefix(key, em_string_of("strata.")))
             return EM_FAIL(error, EMTRI_ERROR_FILE,
                            "%s: this is Sparsa's private format (key %.*s); choose another quantisation", path,
                            EM_SHOW(key));

@@ -1,7 +1,5 @@
 #include "answer.h"
 
-#include "listener.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,7 +57,7 @@ static void send_held_text(em_answer *answer) {
 }
 
 void em_answer_release(em_answer *answer) {
-    if (em_http_clock() - answer->held_since >= hold_seconds)
+    if (emtri_seconds() - answer->held_since >= hold_seconds)
         send_held_text(answer);
 }
 
@@ -68,7 +66,7 @@ static void append(em_answer *answer, const emtri_event *event) {
     if (!item)
         return;
     if (item->sent == item->text.length)
-        answer->held_since = em_http_clock();
+        answer->held_since = emtri_seconds();
     fwrite(event->text, 1, event->length, item->text.file);
     if (!em_text_sync(&item->text)) {
         answer->out.failed = true;

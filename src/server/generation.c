@@ -84,8 +84,8 @@ static bool take_event(generation *run) {
 
 // Until there is output, the stream has ended, or the time is up.
 static void wait_for_output(generation *run, double seconds) {
-    const double deadline = em_http_clock() + seconds;
-    while (run->stream && run->answer.out.length == 0 && em_http_clock() < deadline)
+    const double deadline = emtri_seconds() + seconds;
+    while (run->stream && run->answer.out.length == 0 && emtri_seconds() < deadline)
         if (!take_event(run))
             close_stream(run);
 }

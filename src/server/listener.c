@@ -6,16 +6,9 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 static const double linger_seconds = 2;
-
-double em_http_clock(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 bool em_is_loopback_address(const char *text) {
     struct in_addr four;
@@ -84,9 +77,9 @@ bool em_peer_has_left(int socket) {
 void em_linger(int socket) {
     char discarded[16384];
     shutdown(socket, SHUT_WR);
-    const double deadline = em_http_clock() + linger_seconds;
+    const double deadline = emtri_seconds() + linger_seconds;
     for (;;) {
-        const int milliseconds = (int)(1000 * (deadline - em_http_clock()));
+        const int milliseconds = (int)(1000 * (deadline - emtri_seconds()));
         if (milliseconds <= 0 || poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, milliseconds) <= 0 ||
             recv(socket, discarded, sizeof discarded, MSG_DONTWAIT) <= 0)
             return;

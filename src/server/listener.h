@@ -20,6 +20,3 @@ bool em_peer_has_left(int socket);
 // Discards what the peer sends until it closes, for a short while at most. Closing with unread bytes would reset the
 // connection, and a client that is still sending would lose the answer.
 void em_linger(int socket);
-
-// Monotonic, in seconds.
-double em_http_clock(void);

@@ -69,8 +69,7 @@ static int32_t *find_slot(const em_token_table *table, em_string bytes) {
         int32_t *slot = &table->slots[at & table->slot_mask];
         if (*slot == EM_NO_TOKEN)
             return slot;
-        const em_string text = em_token_text(table, *slot);
-        if (text.length == bytes.length && memcmp(text.data, bytes.data, bytes.length) == 0)
+        if (em_strings_equal(em_token_text(table, *slot), bytes))
             return slot;
     }
 }

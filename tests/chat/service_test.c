@@ -1,10 +1,10 @@
 // The service on a random model, whose replies are as untidy as any can be.
+#include "base/scan.h"
 #include "chat/turn.h"
 #include "support/check.h"
 #include "support/random_model.h"
 #include "support/text_samples.h"
 #include "support/transcript.h"
-#include "text/slices.h"
 
 #include <math.h>
 #include <pthread.h>

@@ -1,8 +1,8 @@
 // The streaming search for stop strings, against a plain one.
+#include "base/scan.h"
 #include "chat/stop_strings.h"
 #include "support/check.h"
 #include "support/text_samples.h"
-#include "text/slices.h"
 
 enum { STOP_COUNT = 3 };
 

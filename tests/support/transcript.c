@@ -1,7 +1,7 @@
 #include "support/transcript.h"
 
+#include "base/scan.h"
 #include "support/check.h"
-#include "text/slices.h"
 #include "text/unicode.h"
 
 void transcript_take(void *user, const emtri_event *event) {

@@ -1,6 +1,6 @@
 // The tags around calls, and those inside a call whose schema is not enforced.
+#include "base/scan.h"
 #include "chat/grammar/cursor.h"
-#include "text/slices.h"
 
 #define OPEN_BLOCK "tool_call"
 #define CLOSE_BLOCK "/tool_call"

@@ -1,7 +1,7 @@
 // Which children an open array or object may take next.
+#include "base/scan.h"
 #include "chat/grammar/values.h"
 #include "chat/schema.h"
-#include "text/slices.h"
 
 enum { NAME_CHARACTERS = 256 };
 

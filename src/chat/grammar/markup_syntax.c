@@ -1,6 +1,6 @@
 // A call's arguments in the model's markup, symbol by symbol, up to the tag that closes the call.
+#include "base/scan.h"
 #include "chat/grammar/values.h"
-#include "text/slices.h"
 
 #define ENTRY_NAME "item"
 

@@ -1,8 +1,6 @@
 // Shares the ready jobs' tokens out between the step and the span, and runs both.
 #include "engine/serving/runner.h"
 
-#include "base/system.h"
-
 // A prompt that is this many times shorter than the span does not wait for it.
 enum { SHORTER_BY = 4 };
 
@@ -105,11 +103,11 @@ static void set_span_aside(em_span *span) {
 }
 
 static void run_step(em_runner *runner, em_work *work, int prompt_rows) {
-    const double start = em_seconds();
+    const double start = emtri_seconds();
     while (!em_work_is_done(work))
         em_work_run_layer(work);
     em_pass_logits(&work->pass, 0, work->pass.output_count, runner->logits);
-    const double seconds = em_seconds() - start;
+    const double seconds = emtri_seconds() - start;
     em_pace_note_step(&runner->pace, prompt_rows, seconds);
     const double prompt_seconds = seconds * prompt_rows / work->pass.batch.row_count;
     runner->stats.prompt_seconds += prompt_seconds;
@@ -145,12 +143,12 @@ void em_runner_step(em_runner *runner) {
 
 static void run_span_layer(em_runner *runner) {
     em_span *span = &runner->span;
-    const double start = em_seconds();
+    const double start = emtri_seconds();
     if (span->set_aside)
         em_pass_write_residual(&span->work.pass, span->work.layers_done, span->residual);
     span->set_aside = false;
     em_work_run_layer(&span->work);
-    const double seconds = em_seconds() - start;
+    const double seconds = emtri_seconds() - start;
     em_pace_note_span_layer(&runner->pace, span->job->rows, seconds);
     runner->stats.prompt_seconds += seconds;
 }
@@ -160,10 +158,10 @@ void em_runner_advance_span(em_runner *runner) {
     em_job *job = span->job;
     if (!job)
         return;
-    const double deadline = em_seconds() + em_pace_pause_seconds(&runner->pace);
+    const double deadline = emtri_seconds() + em_pace_pause_seconds(&runner->pace);
     do
         run_span_layer(runner);
-    while (!em_work_is_done(&span->work) && !em_bell_has_rung(runner->bell) && em_seconds() < deadline);
+    while (!em_work_is_done(&span->work) && !em_bell_has_rung(runner->bell) && emtri_seconds() < deadline);
     if (!em_work_is_done(&span->work))
         return;
     em_pass_logits(&span->work.pass, 0, span->work.pass.output_count, runner->logits);
