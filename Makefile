@@ -6,7 +6,7 @@ MAKEFLAGS += --no-print-directory
 CUDA_OPTIONS ?= $(if $(shell command -v nvidia-smi),,-DCMAKE_CUDA_ARCHITECTURES=90)
 CONFIGURE = cmake -S . -B $(BUILD) --no-warn-unused-cli $(CUDA_OPTIONS) $(CMAKE_OPTIONS)
 
-.PHONY: all demo test sanitize lint clean
+.PHONY: all demo test sanitize fuzz lint clean
 
 all:
 	@tools/install-packages.sh build
@@ -28,6 +28,15 @@ test:
 sanitize:
 	$(MAKE) test BUILD=build-asan CMAKE_OPTIONS="$(CMAKE_OPTIONS) -DEMTRI_SANITIZE=address,undefined -DEMTRI_CUDA=OFF"
 
+# A short seeded run of each target. With FUZZ_SECONDS=600 each runs that long instead.
+fuzz: BUILD = build-fuzz
+fuzz:
+	@tools/install-packages.sh build test fuzz
+	$(CONFIGURE) -DCMAKE_C_COMPILER=clang -DEMTRI_TESTS=ON -DEMTRI_CUDA=OFF -DEMTRI_MPI=OFF -DEMTRI_EMULATION=OFF \
+	    -DEMTRI_SANITIZE=fuzzer-no-link,address,undefined
+	cmake --build $(BUILD) -j $(JOBS) --target fuzzers
+	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure -R '^fuzz_' $(CTEST_OPTIONS)
+
 lint:
 	@tools/install-packages.sh build test lint
 	npm --prefix tests/clients install --no-audit --no-fund --silent
@@ -35,4 +44,4 @@ lint:
 	tools/lint.sh $(BUILD) $(JOBS)
 
 clean:
-	rm -rf $(BUILD) build-asan build-tsan
+	rm -rf $(BUILD) build-asan build-tsan build-fuzz

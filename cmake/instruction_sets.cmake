@@ -30,6 +30,9 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(avx512_flags ${AVX2_FLAGS} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni)
+    if(EMTRI_SANITIZE MATCHES "fuzzer") # no parser reaches the kernels
+        return()
+    endif()
     add_instruction_set(avx2 FLAGS ${AVX2_FLAGS})
     if(EMTRI_SANITIZE) # the other sets have the same sources, which take a minute each to instrument
         return()

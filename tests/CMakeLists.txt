@@ -53,12 +53,14 @@ endforeach()
 add_test(NAME clients COMMAND npm test WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/clients)
 set_tests_properties(clients PROPERTIES ENVIRONMENT EMTRI_PROGRAM=${PROJECT_BINARY_DIR}/emtri)
 add_subdirectory(clients)
+add_subdirectory(fuzz)
 
 if(EMTRI_EMULATION)
     include(cuda/tests.cmake)
     include(cluster/tests.cmake)
 endif()
 include(drafts/tests.cmake)
+include(faults/tests.cmake)
 include(instruction_sets/tests.cmake)
 
 # A host's own GPU must not change what is tested. tools/gpu-check.sh is for that.

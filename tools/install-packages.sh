@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the Debian or Ubuntu packages that the given tiers (build, test, lint) need and this system lacks.
+# Installs the Debian or Ubuntu packages that the given tiers (build, test, fuzz, lint) need and this system lacks.
 # It looks for what a package provides, so on another system it passes once the equivalents are there.
 set -eu
 
@@ -13,6 +13,7 @@ program() { command -v "$1"; }
 library() { pkg-config --exists "$1"; }
 header() { echo "#include <$1>" | cc -E -; }
 mpi_header() { echo "#include <mpi.h>" | mpicc -E -x c /dev/stdin; }
+fuzzer_runtime() { echo 'int LLVMFuzzerTestOneInput() { return 0; }' | clang -fsanitize=fuzzer -x c -o /dev/null -; }
 python_module() { PATH="/usr/bin:$PATH" python3 -c "import $1"; }
 
 for tier in "$@"; do
@@ -58,6 +59,10 @@ for tier in "$@"; do
         need nodejs program node
         need npm program npm
         need chromium program chromium
+        ;;
+    fuzz)
+        need clang program clang
+        need libclang-rt-dev fuzzer_runtime
         ;;
     lint)
         need clang-format program clang-format
