@@ -376,6 +376,9 @@ typedef struct {
 
     bool (*on_event)(void *user, const emtri_event *event); // a stream does not use it
     void *user;
+
+    // For a service: requests share cached prefixes and remembered turns only within one scope. NULL and "" are one.
+    const char *cache_scope;
 } emtri_reply_options;
 
 // Generates the assistant's turn, streams it, and adds it to the conversation, even if it was cut short.
