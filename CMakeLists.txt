@@ -39,7 +39,7 @@ endif()
 
 # The core tier needs only libc, so that it builds on a bare host.
 file(GLOB core_sources CONFIGURE_DEPENDS src/base/*.c src/format/*.c src/model/*.c src/backend/*.c src/backend/cpu/*.c
-     src/backend/hybrid/*.c src/engine/*.c src/engine/placement/*.c src/engine/vision/*.c)
+     src/backend/hybrid/*.c src/engine/*.c src/engine/placement/*.c src/engine/vision/*.c src/eval/*.c)
 file(GLOB_RECURSE draft_sources CONFIGURE_DEPENDS src/engine/draft/*.c)
 add_library(libemtri STATIC ${core_sources} ${draft_sources})
 set_target_properties(libemtri PROPERTIES OUTPUT_NAME emtri)

@@ -56,6 +56,9 @@ typedef bool emtri_embedding_taker(void *user, const float *values, int rows);
 // Hands over, in order, the embeddings that the media put into a prompt. It loads the tower and no other weights.
 emtri_status emtri_media_embed(const emtri_model *model, const emtri_engine_options *options, emtri_media *const *media,
                                int count, emtri_embedding_taker *take, void *user, emtri_error *error);
+// Writes them as raw floats. A file appears whole or not at all; a pipe or a device is written through.
+emtri_status emtri_media_save_embeddings(const emtri_model *model, const emtri_engine_options *options,
+                                         emtri_media *const *media, int count, const char *path, emtri_error *error);
 
 // ---- Loader: finds the media that a request names, and remembers those that it has decoded ----
 

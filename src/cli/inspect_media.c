@@ -1,36 +1,29 @@
 // emtri inspect media: the embeddings that pictures and video put into a prompt.
 #include "commands.h"
 #include "console.h"
-#include "eval_output.h"
 #include "media_options.h"
 #include "shared_options.h"
 
-static em_output output;
+static const char *output_path;
 
 static const em_option output_options[] = {
     {"-o, --output", "FILE", "write the embeddings here, as rows of float32; without it, only list the sizes",
-     em_read_text, .target = &output.path},
+     em_read_text, .target = &output_path},
     {0},
 };
 
-static bool write_rows(void *model, const float *values, int rows) {
-    const size_t bytes = (size_t)rows * emtri_model_describe(model)->width * sizeof *values;
-    return em_output_write(&output, values, bytes) == EXIT_SUCCESS;
-}
-
-static int write_embeddings(emtri_model *model, const em_attachments *list) {
+static int write_embeddings(const emtri_model *model, const em_attachments *list) {
     const emtri_engine_options options = em_chosen_engine();
-    EM_PROCEED(em_output_open(&output));
     emtri_error error;
-    const emtri_status status = emtri_media_embed(model, &options, list->items, list->count, write_rows, model, &error);
-    return status == EMTRI_INTERRUPTED ? EXIT_FAILURE : em_report(status, &error); // a write has failed, and said so
+    return em_report(emtri_media_save_embeddings(model, &options, list->items, list->count, output_path, &error),
+                     &error);
 }
 
 // With an output file the sizes are only a note, since that file may be standard output.
 static void list_sizes(const em_attachments *list) {
     for (int i = 0; i < list->count; i++) {
         const emtri_media_info *info = emtri_media_describe(list->items[i]);
-        fprintf(output.path ? stderr : stdout, "%s: %d x %d pixels, %d frame%s, %d tokens\n",
+        fprintf(output_path ? stderr : stdout, "%s: %d x %d pixels, %d frame%s, %d tokens\n",
                 info->kind == EMTRI_MEDIA_VIDEO ? "video" : "picture", info->width, info->height, info->frames,
                 info->frames == 1 ? "" : "s", info->tokens);
     }
@@ -41,8 +34,8 @@ static int inspect(emtri_model **model, em_attachments *list) {
         return EM_USAGE_ERROR("name a picture with --image or a video with --video");
     EM_PROCEED(em_open_model(model));
     EM_PROCEED(em_attach_named_media(list, *model));
-    if (output.path)
-        EM_PROCEED(em_output_close(&output, write_embeddings(*model, list)));
+    if (output_path)
+        EM_PROCEED(write_embeddings(*model, list));
     list_sizes(list);
     return EXIT_SUCCESS;
 }

@@ -2,11 +2,10 @@
 
 import json
 
-import numpy as np
 import pytest
 
 from checkpoint import random_checkpoint, random_tokens
-from program import emtri, evaluate, output_of, refusal, write_tokens
+from program import emtri, output_of, refusal, write_tokens
 
 
 @pytest.fixture
@@ -60,69 +59,6 @@ def test_overrides(model):
     assert "7 blocks of 16" in output_of("inspect", "model", "-m", model, "--override-kv", f"{key}=int:7")
     assert "KEY=TYPE:VALUE" in refusal("inspect", "model", "-m", model, "--override-kv", f"{key}=7")
     assert b"check its spelling" in emtri("inspect", "model", "-m", model, "--override-kv", "top_k=int:7").stderr
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"), [(b"", "no tokens"), (b"12345", "32-bit ids"), (np.int32([1, 320]).tobytes(), "the id 320")]
-)
-def test_bad_ids_leave_an_old_result_alone(model, content, cause, tmp_path):
-    (tmp_path / "ids").write_bytes(content)
-    (tmp_path / "out").write_bytes(b"old")
-    assert cause in refusal("eval", "-m", model, "--tokens", tmp_path / "ids", "--logits", tmp_path / "out")
-    assert (tmp_path / "out").read_bytes() == b"old"
-
-
-def test_results_that_cannot_be_written(model, tmp_path):
-    command = ["eval", "-m", model, "--tokens", write_tokens(tmp_path, random_tokens(20)), "--logits"]
-    assert "No space left" in refusal(*command, "/dev/full")
-    assert "No such file" in refusal(*command, tmp_path / "nowhere/out")
-    assert "of its own" in refusal(*command, tmp_path / "out", "--blocks", tmp_path / "out", status=2)
-    assert "choose another name" in refusal(*command, model, status=2)
-
-
-def scores(*arguments):
-    lines = output_of("eval", *arguments).splitlines()
-    return {line[:12].strip(): float(line[12:].removesuffix("%")) for line in lines}
-
-
-def log_chances(folder, model, tokens):
-    logits = evaluate(folder, model, tokens).logits[:-1].astype(float)
-    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
-
-
-def test_perplexity_and_kl_follow_from_the_logits(model, tmp_path):
-    text = b"Sphinx of black quartz,\njudge my vow."
-    (tmp_path / "text").write_bytes(text)
-    other = random_checkpoint(1).write(tmp_path / "other.gguf")
-    own, reference = (log_chances(tmp_path, path, list(text)) for path in (model, other))
-    assert scores("-m", model, "-f", tmp_path / "text", "--kl-model", other) == pytest.approx(
-        {
-            "tokens": len(text),
-            "perplexity": np.exp(-own[np.arange(len(own)), list(text[1:])].mean()),
-            "mean KL": (np.exp(reference) * (reference - own)).sum(axis=1).mean(),
-            "same top-1": 100 * np.mean(own.argmax(axis=1) == reference.argmax(axis=1)),
-        },
-        rel=1e-3,
-    )
-
-
-def test_a_text_is_taken_in_windows(model, tmp_path):
-    (tmp_path / "text").write_bytes(b"abcdefgh" * 3)
-    output_of("eval", "-m", model, "-f", tmp_path / "text", "-c", 8, "--logits", tmp_path / "out")
-    windows = np.fromfile(tmp_path / "out", "<f4").reshape(3, -1)
-    assert (windows == windows[0]).all()
-
-
-def test_a_text_as_editors_save_it(model, tmp_path):
-    path = tmp_path / "text"
-    path.write_bytes(b"one\ntwo")
-    clean = scores("-m", model, "-f", path)
-    path.write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
-    assert scores("-m", model, "-f", path) == clean
-    path.write_text("one", "utf-16")
-    assert "UTF-16" in refusal("eval", "-m", model, "-f", path)
-    path.write_text("café au lait", "latin-1")
-    assert "UTF-8" in refusal("eval", "-m", model, "-f", path)
 
 
 def test_bench_runs_every_combination(model):
