@@ -2,16 +2,24 @@
 
 #include "base/error.h"
 
-#include <signal.h>
 #include <string.h>
 
+sigset_t em_signals_block(void) {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    return before;
+}
+
+void em_signals_restore(const sigset_t *before) {
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
 emtri_status em_background_start(pthread_t *thread, void *(*run)(void *), void *argument, emtri_error *error) {
-    sigset_t all_signals;
-    sigset_t caller_signals;
-    sigfillset(&all_signals);
-    pthread_sigmask(SIG_SETMASK, &all_signals, &caller_signals);
+    const sigset_t before = em_signals_block();
     const int failure = pthread_create(thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &caller_signals, NULL);
+    em_signals_restore(&before);
     return failure ? EM_FAIL(error, EMTRI_ERROR_MEMORY, "cannot start a thread: %s", strerror(failure)) : EMTRI_OK;
 }
 

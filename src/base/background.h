@@ -4,9 +4,14 @@
 #include "emtri.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 
-// The thread leaves all signals to the program's own threads.
+// Threads that are started between these two calls, a library's too, leave all signals to the program's own threads.
+sigset_t em_signals_block(void);
+void em_signals_restore(const sigset_t *before);
+
+// Starts a thread in that way.
 emtri_status em_background_start(pthread_t *thread, void *(*run)(void *), void *argument, emtri_error *error);
 
 // Any thread may ring it and one thread listens. It stays rung until that one has answered, so no call is lost.
