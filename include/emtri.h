@@ -378,6 +378,7 @@ typedef struct {
     void *user;
 
     // For a service: requests share cached prefixes and remembered turns only within one scope. NULL and "" are one.
+    // It may be a secret, since only a cryptographic digest of it is kept.
     const char *cache_scope;
 } emtri_reply_options;
 
@@ -442,6 +443,10 @@ emtri_status emtri_service_chat(emtri_service *service, const emtri_conversation
 // service generated gets its own tokens back. Free `*tokens` with emtri_free.
 emtri_status emtri_service_prompt_tokens(emtri_service *service, const emtri_conversation *conversation,
                                          int32_t **tokens, int *count, emtri_error *error);
+// The same for a request that has a `cache_scope`.
+emtri_status emtri_service_scoped_prompt_tokens(emtri_service *service, const emtri_conversation *conversation,
+                                                const char *cache_scope, int32_t **tokens, int *count,
+                                                emtri_error *error);
 // Continues raw tokens. All that is generated comes as text, so a tool choice or a format is refused.
 emtri_status emtri_service_complete(emtri_service *service, const int32_t *tokens, int count,
                                     const emtri_reply_options *options, emtri_stream **stream, emtri_error *error);

@@ -25,6 +25,7 @@ struct emtri_stream {
 
     // Once the job is submitted, only the scheduler's thread touches these:
     em_generation *generation;
+    em_turn_memory turns; // of its scope
     bool is_chat;
     XXH128_hash_t history;
     double submitted_at, first_step_at; // the second is 0 until then
@@ -123,7 +124,7 @@ static emtri_status finish_turn(emtri_stream *stream) {
         return EMTRI_OK;
     em_generation_summary(stream->generation)->generation_seconds = emtri_seconds() - stream->first_step_at;
     if (stream->is_chat)
-        em_turn_memory_add(stream->service->turns, stream->history, em_generation_turn(stream->generation));
+        em_turn_memory_add(&stream->turns, stream->history, em_generation_turn(stream->generation));
     return EMTRI_OK;
 }
 
@@ -142,17 +143,31 @@ static void on_finish(void *user, emtri_status status, const emtri_error *error)
 
 // ---- On the caller's thread ----
 
+// A scope may be a secret, so nothing but its digest is kept.
+static em_turn_memory turns_within(const emtri_service *service, const char *scope) {
+    em_turn_memory turns = *service->turns;
+    if (scope && scope[0])
+        turns.scope = em_secure_digest(scope, strlen(scope));
+    return turns;
+}
+
+static const char *scope_of(const emtri_reply_options *options) {
+    return options ? options->cache_scope : NULL;
+}
+
 static emtri_status submit(emtri_stream *stream, em_model_prompt prompt, const emtri_conversation *conversation,
                            const emtri_reply_options *options, emtri_error *error) {
     emtri_service *service = stream->service;
     emtri_reply_options queued = options ? *options : (emtri_reply_options){0};
     queued.on_event = queue_event;
     queued.user = stream;
+    queued.cache_scope = NULL;
     EM_TRY(em_generation_create(&stream->generation, service->vocabulary, emtri_service_describe(service), conversation,
                                 &queued, error));
     em_generation_summary(stream->generation)->prompt_tokens = prompt.count;
     stream->submitted_at = emtri_seconds();
-    const em_job_callbacks callbacks = {on_progress, on_logits, on_finish, stream, foresee, count_drafts};
+    const em_job_callbacks callbacks = {on_progress, on_logits,    on_finish,          stream,
+                                        foresee,     count_drafts, stream->turns.scope};
     return em_scheduler_submit(service->scheduler, &prompt, &callbacks, &stream->job, error);
 }
 
@@ -163,7 +178,11 @@ static emtri_status open_stream(emtri_stream **stream, emtri_service *service, e
     emtri_stream *made = malloc(sizeof *made);
     if (!made)
         return EM_OUT_OF_MEMORY(error);
-    *made = (emtri_stream){.service = service, .owners = 2, .is_chat = conversation != NULL, .history = history};
+    *made = (emtri_stream){.service = service,
+                           .owners = 2,
+                           .turns = turns_within(service, scope_of(options)),
+                           .is_chat = conversation != NULL,
+                           .history = history};
     em_event_queue_init(&made->events);
     const emtri_status status = submit(made, prompt, conversation, options, error);
     if (status == EMTRI_OK)
@@ -177,8 +196,9 @@ emtri_status emtri_service_chat(emtri_service *service, const emtri_conversation
                                 const emtri_reply_options *options, emtri_stream **stream, int *prompt_tokens,
                                 emtri_error *error) {
     *stream = NULL;
+    em_turn_memory turns = turns_within(service, scope_of(options));
     em_prompt prompt;
-    emtri_status status = em_reply_prompt(&prompt, service->vocabulary, conversation, service->turns, error);
+    emtri_status status = em_reply_prompt(&prompt, service->vocabulary, conversation, &turns, error);
     if (prompt_tokens)
         *prompt_tokens = prompt.count;
     if (status == EMTRI_OK)
@@ -190,8 +210,15 @@ emtri_status emtri_service_chat(emtri_service *service, const emtri_conversation
 
 emtri_status emtri_service_prompt_tokens(emtri_service *service, const emtri_conversation *conversation,
                                          int32_t **tokens, int *count, emtri_error *error) {
+    return emtri_service_scoped_prompt_tokens(service, conversation, NULL, tokens, count, error);
+}
+
+emtri_status emtri_service_scoped_prompt_tokens(emtri_service *service, const emtri_conversation *conversation,
+                                                const char *cache_scope, int32_t **tokens, int *count,
+                                                emtri_error *error) {
+    em_turn_memory turns = turns_within(service, cache_scope);
     em_prompt prompt;
-    const emtri_status status = em_reply_prompt(&prompt, service->vocabulary, conversation, service->turns, error);
+    const emtri_status status = em_reply_prompt(&prompt, service->vocabulary, conversation, &turns, error);
     free(prompt.spans);
     *tokens = prompt.tokens;
     *count = prompt.count;

@@ -15,7 +15,7 @@ enum {
     MAX_BUCKET_TURNS = 256, // one prompt, asked again and again, must not slow its look-ups
 };
 
-// What a turn means: its history, text and calls, spelled in one fixed way.
+// What a turn means: its scope, history, text and calls, spelled in one fixed way.
 typedef struct {
     em_string meaning, reasoning;
     size_t bucket;
@@ -31,14 +31,15 @@ typedef struct remembered {
 
 typedef TAILQ_HEAD(turn_list, remembered) turn_list;
 
-struct em_turn_memory {
+typedef struct em_turn_store {
+    em_turn_memory unscoped;
     uint64_t seed;
     size_t capacity_bytes;
     pthread_mutex_t lock; // for what follows
     size_t bytes;
     turn_list by_use;           // the least lately used first
     turn_list buckets[BUCKETS]; // the oldest first
-};
+} turn_store;
 
 // ---- Meaning ----
 
@@ -94,6 +95,7 @@ static void write_meaning(em_buffer *out, json_t *value) {
 
 // The key borrows `meaning`.
 static turn_key key_of(const em_turn_memory *memory, em_turn_view turn, em_buffer *meaning) {
+    em_buffer_append(meaning, (em_string){(const char *)&memory->scope, sizeof memory->scope});
     em_buffer_append(meaning, (em_string){(const char *)&turn.history, sizeof turn.history});
     write_text(meaning, em_trim(turn.text));
     for (size_t i = 0; i < turn.call_count; i++) {
@@ -102,85 +104,87 @@ static turn_key key_of(const em_turn_memory *memory, em_turn_view turn, em_buffe
     }
     const em_string bytes = em_buffer_string(meaning);
     return (turn_key){bytes, em_trim(turn.reasoning),
-                      XXH3_64bits_withSeed(bytes.data, bytes.length, memory->seed) % BUCKETS};
+                      XXH3_64bits_withSeed(bytes.data, bytes.length, memory->store->seed) % BUCKETS};
 }
 
 // ---- The store. These need the lock. ----
 
-static void forget(em_turn_memory *memory, remembered *turn) {
-    TAILQ_REMOVE(&memory->buckets[turn->key.bucket], turn, in_bucket);
-    TAILQ_REMOVE(&memory->by_use, turn, by_use);
-    memory->bytes -= turn->bytes;
+static void forget(turn_store *store, remembered *turn) {
+    TAILQ_REMOVE(&store->buckets[turn->key.bucket], turn, in_bucket);
+    TAILQ_REMOVE(&store->by_use, turn, by_use);
+    store->bytes -= turn->bytes;
     free(turn);
 }
 
 // The oldest match, so that a conversation keeps getting the same tokens when the same turn is generated again.
-static remembered *find(em_turn_memory *memory, turn_key key, bool any_reasoning) {
+static remembered *find(turn_store *store, turn_key key, bool any_reasoning) {
     remembered *turn;
-    TAILQ_FOREACH(turn, &memory->buckets[key.bucket], in_bucket) {
+    TAILQ_FOREACH(turn, &store->buckets[key.bucket], in_bucket) {
         if (em_strings_equal(turn->key.meaning, key.meaning) &&
             (any_reasoning || em_strings_equal(turn->key.reasoning, key.reasoning))) {
-            TAILQ_REMOVE(&memory->by_use, turn, by_use);
-            TAILQ_INSERT_TAIL(&memory->by_use, turn, by_use);
+            TAILQ_REMOVE(&store->by_use, turn, by_use);
+            TAILQ_INSERT_TAIL(&store->by_use, turn, by_use);
             return turn;
         }
     }
     return NULL;
 }
 
-static void make_room_in(em_turn_memory *memory, turn_list *bucket) {
+static void make_room_in(turn_store *store, turn_list *bucket) {
     int neighbours = 0;
     for (const remembered *turn = TAILQ_FIRST(bucket); turn; turn = TAILQ_NEXT(turn, in_bucket))
         neighbours++;
     if (neighbours == MAX_BUCKET_TURNS)
-        forget(memory, TAILQ_FIRST(bucket));
+        forget(store, TAILQ_FIRST(bucket));
 }
 
-static void shrink_to(em_turn_memory *memory, size_t bytes) {
-    for (remembered *turn = TAILQ_FIRST(&memory->by_use), *next; turn && memory->bytes > bytes; turn = next) {
+static void shrink_to(turn_store *store, size_t bytes) {
+    for (remembered *turn = TAILQ_FIRST(&store->by_use), *next; turn && store->bytes > bytes; turn = next) {
         next = TAILQ_NEXT(turn, by_use);
-        forget(memory, turn);
+        forget(store, turn);
     }
 }
 
 // Takes over `turn`.
-static void insert(em_turn_memory *memory, remembered *turn) {
-    if (turn->bytes > memory->capacity_bytes || find(memory, turn->key, false)) {
+static void insert(turn_store *store, remembered *turn) {
+    if (turn->bytes > store->capacity_bytes || find(store, turn->key, false)) {
         free(turn);
         return;
     }
-    shrink_to(memory, memory->capacity_bytes - turn->bytes);
-    make_room_in(memory, &memory->buckets[turn->key.bucket]);
-    TAILQ_INSERT_TAIL(&memory->buckets[turn->key.bucket], turn, in_bucket);
-    TAILQ_INSERT_TAIL(&memory->by_use, turn, by_use);
-    memory->bytes += turn->bytes;
+    shrink_to(store, store->capacity_bytes - turn->bytes);
+    make_room_in(store, &store->buckets[turn->key.bucket]);
+    TAILQ_INSERT_TAIL(&store->buckets[turn->key.bucket], turn, in_bucket);
+    TAILQ_INSERT_TAIL(&store->by_use, turn, by_use);
+    store->bytes += turn->bytes;
 }
 
 // ---- The interface ----
 
 em_turn_memory *em_turn_memory_create(size_t capacity_bytes) {
-    em_turn_memory *memory = calloc(1, sizeof *memory);
-    if (!memory)
+    turn_store *store = calloc(1, sizeof *store);
+    if (!store)
         return NULL;
-    memory->seed = em_fresh_seed();
-    memory->capacity_bytes = capacity_bytes;
-    pthread_mutex_init(&memory->lock, NULL);
-    TAILQ_INIT(&memory->by_use);
+    store->unscoped.store = store;
+    store->seed = em_fresh_seed();
+    store->capacity_bytes = capacity_bytes;
+    pthread_mutex_init(&store->lock, NULL);
+    TAILQ_INIT(&store->by_use);
     for (size_t i = 0; i < BUCKETS; i++)
-        TAILQ_INIT(&memory->buckets[i]);
-    return memory;
+        TAILQ_INIT(&store->buckets[i]);
+    return &store->unscoped;
 }
 
 void em_turn_memory_free(em_turn_memory *memory) {
     if (!memory)
         return;
-    shrink_to(memory, 0);
-    pthread_mutex_destroy(&memory->lock);
-    free(memory);
+    turn_store *store = memory->store;
+    shrink_to(store, 0);
+    pthread_mutex_destroy(&store->lock);
+    free(store);
 }
 
 uint64_t em_turn_memory_seed(const em_turn_memory *memory) {
-    return memory->seed;
+    return memory->store->seed;
 }
 
 // NULL if memory runs out.
@@ -208,24 +212,24 @@ void em_turn_memory_add(em_turn_memory *memory, XXH128_hash_t history, const em_
     em_buffer_free(&meaning);
     if (!copy)
         return;
-    pthread_mutex_lock(&memory->lock);
-    insert(memory, copy);
-    pthread_mutex_unlock(&memory->lock);
+    pthread_mutex_lock(&memory->store->lock);
+    insert(memory->store, copy);
+    pthread_mutex_unlock(&memory->store->lock);
 }
 
 em_token_list em_turn_memory_recall(em_turn_memory *memory, em_turn_view turn) {
     em_token_list tokens = {0};
     em_buffer meaning = {0};
     const turn_key key = key_of(memory, turn, &meaning);
-    pthread_mutex_lock(&memory->lock);
-    const remembered *found = meaning.failed ? NULL : find(memory, key, key.reasoning.length == 0);
+    pthread_mutex_lock(&memory->store->lock);
+    const remembered *found = meaning.failed ? NULL : find(memory->store, key, key.reasoning.length == 0);
     if (found)
         tokens.ids = em_grow(NULL, &tokens.capacity, found->count, sizeof *tokens.ids);
     if (tokens.ids) {
         memcpy(tokens.ids, found->tokens, found->count * sizeof *tokens.ids);
         tokens.count = found->count;
     }
-    pthread_mutex_unlock(&memory->lock);
+    pthread_mutex_unlock(&memory->store->lock);
     em_buffer_free(&meaning);
     return tokens;
 }

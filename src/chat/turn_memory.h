@@ -2,11 +2,16 @@
 // that would lose the prefix cache from there on. Every call is thread-safe.
 #pragma once
 
+#include "base/digest.h"
 #include "chat/conversation.h"
 
 #include <xxhash.h>
 
-typedef struct em_turn_memory em_turn_memory;
+// The turns of one scope. A copy with another `scope` shares the store, and sees none of these turns.
+typedef struct {
+    struct em_turn_store *store;
+    em_digest scope;
+} em_turn_memory;
 
 // A turn as a prompt would show it.
 typedef struct {

@@ -198,6 +198,43 @@ static void return_turn(emtri_conversation *conversation, const em_message *turn
         assert_ok(emtri_conversation_add(conversation, EMTRI_ROLE_USER, "More", 4, &error));
 }
 
+static void a_turn_and_its_prefix_come_back_only_in_their_scope(void **state) {
+    (void)state;
+    emtri_error error;
+    emtri_conversation *conversation = parse_request("{'messages':[{'role':'user','content':'Hi'}],'thinking':true}");
+    const emtri_sampling sampling = seeded(1);
+    emtri_reply_options options = {
+        .sampling = &sampling, .max_tokens = 30, .reasoning_budget = 20, .ignore_end = true, .cache_scope = "a"};
+    emtri_stream *stream;
+    assert_ok(emtri_service_chat(service, conversation, &options, &stream, NULL, &error));
+    em_turn_builder builder = em_turn_builder_start();
+    const int held = read_stream(stream, em_turn_builder_take, &builder).prompt_tokens + options.max_tokens - 1;
+    return_turn(conversation, &builder.turn, 0);
+    int32_t *tokens;
+    int rendered;
+    assert_ok(emtri_prompt_tokens(vocabulary, conversation, &tokens, &rendered, &error));
+    emtri_free(tokens);
+
+    const struct {
+        const char *scope;
+        bool recalls;
+        int reused;
+    } cases[] = {{"b", false, 0}, {NULL, false, 0}, {"", false, rendered - 1}, {"a", true, held}};
+    for (size_t i = 0; i < EM_COUNT(cases); i++) {
+        int counted;
+        assert_ok(emtri_service_scoped_prompt_tokens(service, conversation, cases[i].scope, &tokens, &counted, &error));
+        emtri_free(tokens);
+        assert_int_equal(counted != rendered, cases[i].recalls);
+        options.cache_scope = cases[i].scope;
+        assert_ok(emtri_service_chat(service, conversation, &options, &stream, NULL, &error));
+        const emtri_reply_summary summary = read_stream(stream, em_turn_builder_take, &builder);
+        assert_int_equal(summary.prompt_tokens, counted);
+        assert_int_equal(summary.reused_tokens, cases[i].reused);
+    }
+    em_turn_builder_free(&builder);
+    emtri_conversation_free(conversation);
+}
+
 static void each_turn_of_an_agent_prefills_only_its_new_tokens(void **state) {
     (void)state;
     emtri_error error;
@@ -308,6 +345,7 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_stream_has_the_events_of_a_reply_on_a_sequence, start_exact, end),
         service_test(raw_tokens_continue_as_text),
         service_test(an_overflow_is_refused_with_its_size),
+        service_test(a_turn_and_its_prefix_come_back_only_in_their_scope),
         service_test(each_turn_of_an_agent_prefills_only_its_new_tokens),
         service_test(clients_come_and_go_at_once),
     };

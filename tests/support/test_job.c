@@ -81,7 +81,7 @@ static void on_finish(void *user, emtri_status status, const emtri_error *error)
 }
 
 em_job_callbacks test_job_callbacks(test_job *job) {
-    return (em_job_callbacks){on_progress, on_logits, on_finish, .user = job};
+    return (em_job_callbacks){on_progress, on_logits, on_finish, .user = job, .scope = job->scope};
 }
 
 static emtri_engine_options engine_options(void) {

@@ -14,6 +14,7 @@ typedef struct {
     int prompt_count, wanted, drawn;
     em_visual_span spans[TEST_JOB_SPANS]; // it does not hold their runs
     int span_count;
+    em_digest scope;
     int tower_seed;                    // for the cold run
     em_digest logits[TEST_JOB_TOKENS]; // for each one drawn
     int reused, evaluated;

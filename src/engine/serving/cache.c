@@ -5,19 +5,23 @@ enum { RESTORE_PAGES = 32 };
 
 em_page_key em_path_key(const em_path *path, int first, int count) {
     const em_digest *runs = first < path->seen_end ? path->runs + first : NULL;
-    return (em_page_key){.tokens = path->tokens + first, .runs = runs, .count = count};
+    return (em_page_key){.before = path->scope, .tokens = path->tokens + first, .runs = runs, .count = count};
 }
 
 static em_node *node_at(const em_cache *cache, const em_path *path, int block) {
     return block < 0 ? NULL : &cache->trie.nodes[path->table.pages[block]];
 }
 
-static em_digest digest_after(const em_cache *cache, const em_node *parent) {
-    return parent ? parent->digest : em_disk_identity(cache->disk);
+// What precedes a page on disk. The scope counts only where there is no parent.
+static em_digest digest_after(const em_cache *cache, const em_node *parent, em_digest scope) {
+    if (parent)
+        return parent->digest;
+    const em_digest both[] = {em_disk_identity(cache->disk), scope};
+    return em_digest_compare(scope, (em_digest){0}) == 0 ? both[0] : em_secure_digest(both, sizeof both);
 }
 
 static em_page_key key_on_disk(const em_cache *cache, const em_node *node) {
-    return (em_page_key){.before = digest_after(cache, node->parent),
+    return (em_page_key){.before = digest_after(cache, node->parent, node->key.before),
                          .tokens = node->key.tokens,
                          .runs = node->key.runs,
                          .count = node->key.count};
@@ -122,7 +126,7 @@ static em_room take_part(em_cache *cache, em_path *path, emtri_error *error) {
 // Fills in keys for the pages on disk that continue the path, and gives their number.
 static int find_on_disk(const em_cache *cache, const em_path *path, em_page_key keys[RESTORE_PAGES]) {
     const int block_tokens = cache->trie.block_tokens;
-    em_digest before = digest_after(cache, node_at(cache, path, path->table.count - 1));
+    em_digest before = digest_after(cache, node_at(cache, path, path->table.count - 1), path->scope);
     for (int i = 0; i < RESTORE_PAGES; i++) {
         const int block = path->table.count + i;
         keys[i] = em_path_key(path, block * block_tokens, reusable_in(cache, path, block));

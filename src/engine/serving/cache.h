@@ -12,6 +12,7 @@ typedef struct {
 
 // A job's way down the trie.
 typedef struct {
+    em_digest scope;
     int32_t *tokens;
     em_digest *runs;     // [seen_end]: each also stands for the tower that encodes it
     int seen_end;        // no token from here on is a seen one
@@ -21,7 +22,7 @@ typedef struct {
     bool restoring;      // the blank pages are being filled from disk
 } em_path;
 
-// Some of its tokens, as a key that nothing precedes.
+// Some of its tokens, as a key that only the scope precedes.
 em_page_key em_path_key(const em_path *path, int first, int count);
 
 // Takes what the cache has of the path's tokens, short of the last, whose logits are needed. While that leaves the

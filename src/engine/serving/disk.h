@@ -25,7 +25,6 @@ emtri_status em_disk_create(em_disk **disk, const emtri_engine *engine, const ch
 // Completes the transfers that were started.
 void em_disk_free(em_disk *disk);
 
-// What precedes a sequence's first page.
 em_digest em_disk_identity(const em_disk *disk);
 em_page_folder *em_disk_folder(const em_disk *disk);
 

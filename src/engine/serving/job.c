@@ -54,6 +54,7 @@ emtri_status em_job_create(em_job **job, const emtri_engine *engine, em_digest t
     // Room for the whole context, so that decoding never allocates. Only what is written takes memory.
     *made = (em_job){.callbacks = *callbacks,
                      .owners = 2,
+                     .path.scope = callbacks->scope,
                      .path.tokens = malloc(engine->info.context * sizeof(int32_t)),
                      .path.table.pages = malloc(engine->context_pages * sizeof(int32_t)),
                      .path.count = count,

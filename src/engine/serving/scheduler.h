@@ -7,7 +7,8 @@
 typedef struct em_scheduler em_scheduler;
 typedef struct em_job em_job;
 
-// Called on the scheduler's thread, so they must not block. A job that is preempted and resumed notices nothing.
+// Whom a job is for. The functions are called on the scheduler's thread, so they must not block. A job that is
+// preempted and resumed notices nothing.
 typedef struct {
     // Of the prompt's tokens, `reused` came from the cache and `evaluated`, which includes those, are done.
     void (*progress)(void *user, int reused, int evaluated);
@@ -20,6 +21,7 @@ typedef struct {
     // These two may be NULL. The first is an emtri_generator's; the second tells the job's totals when they grow.
     int (*foresee)(void *user, int32_t *tokens, int most);
     void (*count_drafts)(void *user, emtri_draft_counts counts);
+    em_digest scope; // jobs share what they have evaluated only within one; zero is a scope like any other
 } em_job_callbacks;
 
 emtri_status em_scheduler_create(em_scheduler **scheduler, const emtri_model *model,

@@ -42,12 +42,12 @@ static em_node *node_of(em_page_key *key) {
     return key ? EM_ITEM_OF(key, em_node, key) : NULL;
 }
 
-static em_digest number_of(const em_trie *trie, const em_node *parent) {
-    return (em_digest){.low = parent ? (uint64_t)em_trie_page_of(trie, parent) + 1 : 0};
+static em_digest place_after(const em_trie *trie, const em_node *parent, em_digest scope) {
+    return parent ? (em_digest){.low = (uint64_t)em_trie_page_of(trie, parent) + 1} : scope;
 }
 
 em_node *em_trie_match(const em_trie *trie, const em_node *parent, em_page_key wanted, int *common) {
-    wanted.before = number_of(trie, parent);
+    wanted.before = place_after(trie, parent, wanted.before);
     const em_page_match match = em_page_set_match(&trie->pages, &wanted);
     *common = match.count;
     return node_of(match.page);
@@ -179,9 +179,9 @@ void em_trie_let_go(em_trie *trie, em_node *node, int length) {
     em_trie_prune(trie, node);
 }
 
-static void link_blank(em_trie *trie, em_node *node, em_node *parent) {
+static void link_blank(em_trie *trie, em_node *node, em_node *parent, em_digest scope) {
     node->parent = parent;
-    node->key.before = number_of(trie, parent);
+    node->key.before = place_after(trie, parent, scope);
     if (parent)
         parent->children++;
     trie->pool->blank_count--;
@@ -189,7 +189,7 @@ static void link_blank(em_trie *trie, em_node *node, em_node *parent) {
 
 em_node *em_trie_append(em_trie *trie, em_node *node, em_node *parent, em_page_key more) {
     if (node->key.count == 0)
-        link_blank(trie, node, parent);
+        link_blank(trie, node, parent, more.before);
     else
         em_tree_remove(&trie->pages, &node->key.link);
     const size_t slot = (size_t)em_trie_page_of(trie, node) * trie->block_tokens + node->key.count;

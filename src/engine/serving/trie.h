@@ -5,7 +5,9 @@
 #include "engine/serving/disk.h"
 
 typedef struct em_node {
-    em_page_key key; // `before` is the parent's number, which unlike a hash cannot collide; `count` is 0 while blank
+    // `before` is the parent's number, which unlike a hash cannot collide, or in a first block the scope. `count` is 0
+    // while the page is blank.
+    em_page_key key;
     struct em_node *parent;
     int block;
     int users, children;
@@ -51,6 +53,7 @@ static inline int32_t em_trie_page_of(const em_trie *trie, const em_node *node) 
 }
 
 // The child of `parent`, which is NULL for a first block, that begins with the most of the key's tokens; or NULL.
+// Here and in em_trie_append, the key's `before` is the scope.
 em_node *em_trie_match(const em_trie *trie, const em_node *parent, em_page_key wanted, int *common);
 
 // Extends the table to `count` pages with blank ones, each held once, and evicts what it must. If memory is what
