@@ -28,6 +28,7 @@ typedef struct {
     int video_max_tokens;    // past it, a video's frames get smaller and then fewer; 0: 16384, or half the context
     int context;             // of the engine that will see them; 0: the model's context_limit
     emtri_observer observer; // may stop a video or a download; their progress counts as EMTRI_STAGE_EVALUATE
+    const char *cache_scope; // as in emtri_reply_options: a loader reuses decoded media only within one scope
 } emtri_media_options;
 
 typedef struct {

@@ -100,6 +100,7 @@ static emtri_status judge_ending(ffmpeg_run *run) {
         {"moov atom not found", "the video is cut off or damaged: it has no index"},
         {"not on whitelist", "this is no video in a format that Emtri reads, such as MP4, MOV, Matroska or WebM"},
         {"matches no streams", "the file holds no video"},
+        {"Unrecognized option", "video needs ffmpeg 5.1 or later, and the one on the PATH is older; update it"},
         {"exceeds specified max pixel", "the video's frames are past the limit of 8192 x 8192 pixels"},
     };
     EM_TRY(run->status);
@@ -163,18 +164,19 @@ emtri_status em_survey_clip(em_clip *clip, int descriptor, const emtri_observer 
     return status;
 }
 
-// ---- Decoding: frames come as PPM, each after its time was written to the notes ----
+// ---- Decoding: frames come as PAM, each after its time was written to the notes ----
 
 static emtri_status start_decoding(ffmpeg_run *run, const em_clip *clip, int descriptor, int64_t gap_us) {
     char filters[256];
     snprintf(filters, sizeof filters,
              "settb=1/1000000,"
              "select='isnan(prev_selected_pts)+gte(pts-prev_selected_pts,%" PRId64 ")+gte(pts,%" PRId64 ")',"
-             "metadata=add:key=kept:value=1,metadata=print:key=kept:direct=1:file='pipe\\:%d'",
+             "metadata=add:key=kept:value=1,metadata=print:key=kept:direct=1:file='pipe\\:%d',"
+             "format=rgb24|rgba", // ffmpeg takes the second only for a clip with alpha
              gap_us, clip->last_us - ENDING_US, EM_CHILD_NOTES_DESCRIPTOR);
     // clang-format off
     const char *const arguments[] = {READ_INPUT, "-xerror", "-filter:v", filters, "-fps_mode", "passthrough",
-                                     "-pix_fmt", "rgb24", "-codec", "ppm", "-f", "image2pipe", "pipe:1", NULL};
+                                     "-codec", "pam", "-f", "image2pipe", "pipe:1", NULL};
     // clang-format on
     return start(run, arguments, descriptor);
 }
@@ -188,14 +190,21 @@ static emtri_status fail_midway(ffmpeg_run *run) {
 
 static emtri_status read_pixels(ffmpeg_run *run, em_raster *frame) {
     em_extent size;
-    if (fscanf(run->output, "6 %d %d 255", &size.width, &size.height) != 2 || fgetc(run->output) != '\n')
+    int channels;
+    int header_bytes = 0;
+    const int numbers = fscanf(run->output, "7 WIDTH %d HEIGHT %d DEPTH %d MAXVAL 255 TUPLTYPE %*s ENDHDR%n",
+                               &size.width, &size.height, &channels, &header_bytes);
+    if (numbers != 3 || header_bytes == 0 || fgetc(run->output) != '\n' || (channels != 3 && channels != 4))
         return fail_midway(run);
-    if (!frame->pixels || size.width != frame->size.width || size.height != frame->size.height) {
+    if (channels != frame->channels || size.width != frame->size.width || size.height != frame->size.height) {
         em_raster_free(frame);
-        EM_TRY(em_raster_create(frame, size.width, size.height, 3, run->error));
+        EM_TRY(em_raster_create(frame, size.width, size.height, channels, run->error));
     }
-    const size_t rows = fread(frame->pixels, 3 * (size_t)size.width, size.height, run->output);
-    return rows == (size_t)size.height ? EMTRI_OK : fail_midway(run);
+    const size_t rows = fread(frame->pixels, (size_t)channels * size.width, size.height, run->output);
+    if (rows != (size_t)size.height)
+        return fail_midway(run);
+    em_raster_flatten(frame);
+    return EMTRI_OK;
 }
 
 static emtri_status read_time(ffmpeg_run *run, int64_t *time_us, size_t *notes_read) {

@@ -7,7 +7,7 @@
 // Lists the frames without decoding them. The size is the stored one, before any rotation.
 emtri_status em_survey_clip(em_clip *clip, int descriptor, const emtri_observer *observer, emtri_error *error);
 
-// `frame` is upright RGB. It stays as it is until the next call, and after the last one.
+// `frame` is upright and opaque. It stays as it is until the next call, and after the last one.
 typedef emtri_status em_frame_taker(void *user, const em_raster *frame, int64_t time_us, emtri_error *error);
 
 typedef struct {

@@ -108,6 +108,7 @@ typedef struct {
     emtri_media_loader *loader;
     emtri_media_kind kind;
     emtri_media_options options;
+    em_string data_url; // it is hashed as it is, since decoding base64 takes many times as long
     em_buffer bytes;
     em_file file; // open only for a video, which may be too large for `bytes`
     emtri_media *media;
@@ -129,19 +130,30 @@ static emtri_status hash_file(XXH3_state_t *hash, const em_file *file, emtri_err
 // By content and never by name, since a file or a URL may hold another picture in the next request.
 static emtri_status make_key(em_digest *key, const loading *item, emtri_error *error) {
     const emtri_media_options *options = &item->options;
-    const double settings[] = {item->kind, options->max_long_side, options->frames_per_second,
-                               options->video_max_tokens};
+    const em_string scope = em_string_of(options->cache_scope ? options->cache_scope : "");
+    const double settings[] = {
+        item->kind,           options->max_long_side,       options->frames_per_second, options->video_max_tokens,
+        (double)scope.length, (double)item->data_url.length};
     XXH3_state_t *hash = XXH3_createState();
     if (!hash)
         return EM_OUT_OF_MEMORY(error);
     XXH3_128bits_reset_withSeed(hash, item->loader->seed);
     XXH3_128bits_update(hash, settings, sizeof settings);
+    XXH3_128bits_update(hash, scope.data, scope.length);
+    XXH3_128bits_update(hash, item->data_url.data, item->data_url.length);
     XXH3_128bits_update(hash, item->bytes.data, item->bytes.length);
     const emtri_status status = item->file.path ? hash_file(hash, &item->file, error) : EMTRI_OK;
     const XXH128_hash_t value = XXH3_128bits_digest(hash);
     *key = (em_digest){value.high64, value.low64};
     XXH3_freeState(hash);
     return status;
+}
+
+static emtri_status decode(loading *item, emtri_error *error) {
+    if (item->data_url.data)
+        EM_TRY(em_read_data_url(&item->bytes, item->data_url, error));
+    const em_encoded_media encoded = {item->file.path ? &item->file : NULL, em_buffer_string(&item->bytes)};
+    return em_media_create(&item->media, item->loader->model, item->kind, encoded, &item->options, error);
 }
 
 static emtri_status find_or_decode(loading *item, emtri_error *error) {
@@ -153,9 +165,7 @@ static emtri_status find_or_decode(loading *item, emtri_error *error) {
         return EMTRI_OK;
     em_gate *gate = item->kind == EMTRI_MEDIA_VIDEO ? &loader->videos : &loader->pictures;
     EM_TRY(em_gate_enter(gate, &item->options.observer, error));
-    const em_encoded_media encoded = {item->file.path ? &item->file : NULL, em_buffer_string(&item->bytes)};
-    const emtri_status status =
-        em_media_create(&item->media, loader->model, item->kind, encoded, &item->options, error);
+    const emtri_status status = decode(item, error);
     em_gate_leave(gate);
     if (status == EMTRI_OK)
         em_media_cache_add(loader->cache, key, item->media);
@@ -213,7 +223,7 @@ static emtri_status load(loading *item, em_string url, emtri_error *error) {
         return load_local_file(item, url, error);
     if (kind == EM_URL_WEB)
         return load_from_web(item, url, error);
-    EM_TRY(em_read_data_url(&item->bytes, url, error));
+    item->data_url = url;
     return find_or_decode(item, error);
 }
 

@@ -1,4 +1,4 @@
-// From what a request names to decoded media: its bytes, then their hash, and only if that is new, decoding.
+// From what a request names to decoded media: a hash of its content, and only if that is new, decoding.
 #pragma once
 
 #include "media/media.h"

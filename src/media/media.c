@@ -73,10 +73,11 @@ static emtri_status decode_picture_file(em_raster *picture, const em_file *file,
 }
 
 static emtri_status add_picture(emtri_media *media, const em_raster *picture, em_size_rule rule, emtri_error *error) {
-    EM_TRY(em_media_set_size(media, picture->size, rule, error));
+    const em_view upright = em_raster_upright(picture);
+    EM_TRY(em_media_set_size(media, upright.size, rule, error));
     em_raster resized;
     EM_TRY(em_raster_create(&resized, media->info.width, media->info.height, 3, error));
-    emtri_status status = em_resize(&resized, picture, error);
+    emtri_status status = em_resize(&resized, upright, error);
     if (status == EMTRI_OK)
         status = em_media_add_run(media, &resized, 1, error);
     em_raster_free(&resized);
@@ -141,6 +142,8 @@ emtri_status em_media_create(emtri_media **media, const emtri_model *model, emtr
     const emtri_media_options chosen = em_complete_media_options(options, model);
     EM_TRY(em_check_vision(model, error));
     EM_TRY(check_options(kind, &chosen, error));
+    if (!encoded.file && encoded.bytes.length == 0)
+        return EM_FAIL(error, EMTRI_ERROR_FILE, "the file is empty");
     emtri_media *made = malloc(sizeof *made);
     if (!made)
         return EM_OUT_OF_MEMORY(error);

@@ -33,8 +33,7 @@ emtri_status em_decode_picture(em_raster *picture, em_string bytes, emtri_error 
     if (!format->decode)
         return EM_FAIL(error, EMTRI_ERROR_FILE, "this build reads no %s pictures; build Emtri again with %s installed",
                        format->name, format->libraries);
-    int orientation = 1;
-    EM_TRY(format->decode(picture, &orientation, bytes, error));
+    EM_TRY(format->decode(picture, bytes, error));
     em_raster_flatten(picture);
-    return em_raster_turn_upright(picture, orientation, error);
+    return EMTRI_OK;
 }

@@ -1,4 +1,4 @@
-// From the bytes of a JPEG, PNG, WebP or GIF file to upright RGB pixels. Of an animation, the first frame is taken.
+// From the bytes of a JPEG, PNG, WebP or GIF file to opaque pixels. Of an animation, the first frame is taken.
 #pragma once
 
 #include "base/util.h"

@@ -10,8 +10,15 @@ enum {
     BLACK = 0,
     WHITE = 255,
     FAINT_CONTRAST = 48, // what differs from its ground by less is hardly seen
-    TILE_SIDE = 32,
+    OPAQUE = 255,
 };
+
+// Faults of small pages would take a fifth of a photograph's time.
+static void ask_for_huge_pages(uint8_t *pixels, size_t bytes) {
+    const size_t lead = EM_ROUND_UP((uintptr_t)pixels, EM_HUGE_PAGE_BYTES) - (uintptr_t)pixels;
+    if (bytes >= lead + EM_HUGE_PAGE_BYTES)
+        em_use_huge_pages(pixels + lead, bytes - lead, true);
+}
 
 emtri_status em_raster_create(em_raster *raster, int64_t width, int64_t height, int channels, emtri_error *error) {
     *raster = (em_raster){0};
@@ -21,10 +28,11 @@ emtri_status em_raster_create(em_raster *raster, int64_t width, int64_t height, 
         return EM_FAIL(error, EMTRI_ERROR_FILE, "%" PRId64 " x %" PRId64 " pixels are past the limit of %d million",
                        width, height, EM_MAX_PICTURE_PIXELS / 1000000);
     const size_t bytes = (size_t)(width * height) * channels;
-    uint8_t *pixels = bytes < em_available_memory() ? calloc(bytes, 1) : NULL;
+    uint8_t *pixels = bytes < em_available_memory() ? calloc(bytes + 1, 1) : NULL;
     if (!pixels)
         return EM_OUT_OF_MEMORY(error);
-    *raster = (em_raster){{(int)width, (int)height}, channels, pixels};
+    ask_for_huge_pages(pixels, bytes);
+    *raster = (em_raster){.size = {(int)width, (int)height}, .channels = channels, .pixels = pixels};
     return EMTRI_OK;
 }
 
@@ -34,7 +42,7 @@ void em_raster_free(em_raster *raster) {
 }
 
 static int lay_on(int ground, int value, int alpha) {
-    return (value * alpha + ground * (255 - alpha) + 127) / 255;
+    return (value * alpha + ground * (OPAQUE - alpha) + 127) / 255;
 }
 
 // White, unless the picture is so pale that it shows better on black, as a logo for a dark page does.
@@ -50,52 +58,54 @@ static int choose_ground(const uint8_t *rgba, size_t count) {
     return contrast_on_white < FAINT_CONTRAST && contrast_on_black > contrast_on_white ? BLACK : WHITE;
 }
 
+static bool is_opaque(const uint8_t *rgba, int count) {
+    uint32_t common = UINT32_MAX;
+    for (int i = 0; i < count; i++, rgba += 4) {
+        uint32_t pixel;
+        memcpy(&pixel, rgba, sizeof pixel);
+        common &= pixel;
+    }
+    return ((const uint8_t *)&common)[3] == OPAQUE;
+}
+
+static void lay_row_on(int ground, uint8_t *rgba, int count) {
+    for (int i = 0; i < count; i++, rgba += 4)
+        if (rgba[3] != OPAQUE)
+            for (int channel = 0; channel < 3; channel++)
+                rgba[channel] = (uint8_t)lay_on(ground, rgba[channel], rgba[3]);
+}
+
+// Most screenshots have an alpha channel and no use for it.
 void em_raster_flatten(em_raster *raster) {
-    if (raster->channels == 3)
+    const em_extent size = raster->size;
+    int y = raster->channels == 4 ? 0 : size.height;
+    while (y < size.height && is_opaque(em_raster_at(raster, 0, y), size.width))
+        y++;
+    if (y == size.height)
         return;
-    uint8_t *pixels = raster->pixels;
-    const size_t count = (size_t)raster->size.width * raster->size.height;
-    const int ground = choose_ground(pixels, count);
-    for (size_t i = 0; i < count; i++) {
-        const int alpha = pixels[4 * i + 3];
-        for (int channel = 0; channel < 3; channel++)
-            pixels[3 * i + channel] = (uint8_t)lay_on(ground, pixels[4 * i + channel], alpha);
-    }
-    raster->channels = 3;
+    const int ground = choose_ground(raster->pixels, (size_t)size.width * size.height);
+    for (; y < size.height; y++)
+        lay_row_on(ground, em_raster_at(raster, 0, y), size.width);
 }
 
-// How to find an upright pixel among the stored ones.
-typedef struct {
-    bool swaps_axes, mirrors_x, mirrors_y;
-} turn;
-
-static void turn_tile(const em_raster *upright, const em_raster *stored, turn how, int left, int top) {
-    for (int y = top; y < EM_MIN(top + TILE_SIDE, upright->size.height); y++) {
-        for (int x = left; x < EM_MIN(left + TILE_SIDE, upright->size.width); x++) {
-            const int column = how.swaps_axes ? y : x;
-            const int row = how.swaps_axes ? x : y;
-            const uint8_t *pixel = em_raster_at(stored, how.mirrors_x ? stored->size.width - 1 - column : column,
-                                                how.mirrors_y ? stored->size.height - 1 - row : row);
-            memcpy(em_raster_at(upright, x, y), pixel, 3);
-        }
-    }
-}
-
-emtri_status em_raster_turn_upright(em_raster *raster, int orientation, emtri_error *error) {
-    static const turn turns[] = {
-        [2] = {false, true, false}, [3] = {false, true, true}, [4] = {false, false, true}, [5] = {true, false, false},
-        [6] = {true, false, true},  [7] = {true, true, true},  [8] = {true, true, false},
+em_view em_raster_upright(const em_raster *raster) {
+    // The stored picture is mirrored first.
+    static const struct {
+        bool mirrors_x, mirrors_y, swaps_axes;
+    } turns[] = {
+        [2] = {true, false, false}, [3] = {true, true, false}, [4] = {false, true, false}, [5] = {false, false, true},
+        [6] = {false, true, true},  [7] = {true, true, true},  [8] = {true, false, true},
     };
-    if (orientation < 2 || orientation > 8)
-        return EMTRI_OK;
-    const turn how = turns[orientation];
-    const em_extent size = how.swaps_axes ? (em_extent){raster->size.height, raster->size.width} : raster->size;
-    em_raster upright;
-    EM_TRY(em_raster_create(&upright, size.width, size.height, 3, error));
-    for (int top = 0; top < size.height; top += TILE_SIDE)
-        for (int left = 0; left < size.width; left += TILE_SIDE)
-            turn_tile(&upright, raster, how, left, top);
-    em_raster_free(raster);
-    *raster = upright;
-    return EMTRI_OK;
+    const int turn = raster->orientation >= 2 && raster->orientation <= 8 ? raster->orientation : 1;
+    const em_extent size = raster->size;
+    em_view view = {size, raster->pixels, raster->channels, (ptrdiff_t)size.width * raster->channels};
+    if (turns[turn].mirrors_x) {
+        view.corner += (size.width - 1) * view.x_step;
+        view.x_step = -view.x_step;
+    }
+    if (turns[turn].mirrors_y) {
+        view.corner += (size.height - 1) * view.y_step;
+        view.y_step = -view.y_step;
+    }
+    return turns[turn].swaps_axes ? (em_view){{size.height, size.width}, view.corner, view.y_step, view.x_step} : view;
 }

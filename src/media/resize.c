@@ -9,8 +9,9 @@
 
 enum {
     FRACTION_BITS = 22, // of a weight
-    STRIP_ROWS = 16,
-    LANES = 4 * STRIP_ROWS, // a pixel is moved as four bytes
+    STRIP_ROWS = 32,
+    LANES = 3 * STRIP_ROWS,
+    PREFETCH_COLUMNS = 64, // the processor does not foresee so many streams by itself
 };
 
 static const double kernel_radius = 2;
@@ -97,34 +98,37 @@ static weigher *choose_weigher(void) {
 }
 
 typedef struct {
-    const em_raster *source, *target;
+    em_view source;
+    const em_raster *target;
     axis_filter across, down;
     weigher *weigh;
-    uint8_t *strip;        // [source width][STRIP_ROWS][4]
+    uint8_t *strip;        // [source width][STRIP_ROWS][3], and a spare byte
     uint8_t *narrowed;     // [source height][narrowed_bytes]: after the horizontal pass
     size_t narrowed_bytes; // a row of the target, rounded up to whole lanes
 } resizing;
 
-static void turn_strip(const resizing *work, int top, int rows) {
-    const int last = work->source->size.width - 1;
-    for (int row = 0; row < rows; row++) {
-        const uint8_t *pixels = em_raster_at(work->source, 0, top + row);
-        uint8_t *out = work->strip + 4 * row;
-        for (int x = 0; x < last; x++)
-            memcpy(out + (size_t)x * LANES, pixels + 3 * x, 4);
-        memcpy(out + (size_t)last * LANES, pixels + 3 * last, 3); // nothing may follow it
+// A pixel is moved as four bytes, and the next one overwrites the fourth.
+static void turn_strip(uint8_t *strip, em_view source, int top, int rows) {
+    for (int x = 0; x < source.size.width; x++, strip += LANES) {
+        const uint8_t *pixels = source.corner + x * source.x_step + top * source.y_step;
+        const uint8_t *later =
+            x + PREFETCH_COLUMNS < source.size.width ? pixels + PREFETCH_COLUMNS * source.x_step : pixels;
+        for (int row = 0; row < rows; row++) {
+            __builtin_prefetch(later + row * source.y_step);
+            memcpy(strip + 3 * row, pixels + row * source.y_step, 4);
+        }
     }
 }
 
 static void resize_across(const resizing *work) {
-    for (int top = 0; top < work->source->size.height; top += STRIP_ROWS) {
-        const int rows = EM_MIN(STRIP_ROWS, work->source->size.height - top);
-        turn_strip(work, top, rows);
+    for (int top = 0; top < work->source.size.height; top += STRIP_ROWS) {
+        const int rows = EM_MIN(STRIP_ROWS, work->source.size.height - top);
+        turn_strip(work->strip, work->source, top, rows);
         for (int x = 0; x < work->target->size.width; x++) {
             uint8_t column[LANES];
             work->weigh(column, work->strip, LANES, work->across.windows[x]);
             for (int row = 0; row < rows; row++)
-                memcpy(work->narrowed + (top + row) * work->narrowed_bytes + 3 * x, column + 4 * row, 3);
+                memcpy(work->narrowed + (top + row) * work->narrowed_bytes + 3 * x, column + 3 * row, 3);
         }
     }
 }
@@ -140,14 +144,14 @@ static void resize_down(const resizing *work) {
     }
 }
 
-emtri_status em_resize(const em_raster *target, const em_raster *source, emtri_error *error) {
+emtri_status em_resize(const em_raster *target, em_view source, emtri_error *error) {
     resizing work = {.source = source, .target = target, .weigh = choose_weigher()};
     work.narrowed_bytes = EM_ROUND_UP(3 * (size_t)target->size.width, LANES);
-    work.narrowed = calloc(source->size.height, work.narrowed_bytes);
-    work.strip = calloc(source->size.width, LANES);
+    work.narrowed = calloc(source.size.height, work.narrowed_bytes);
+    work.strip = calloc((size_t)source.size.width * LANES + 1, 1);
     const bool ready = work.narrowed && work.strip &&
-                       make_filter(&work.across, source->size.width, target->size.width) &&
-                       make_filter(&work.down, source->size.height, target->size.height);
+                       make_filter(&work.across, source.size.width, target->size.width) &&
+                       make_filter(&work.down, source.size.height, target->size.height);
     if (ready) {
         resize_across(&work);
         resize_down(&work);

@@ -3,5 +3,5 @@
 
 #include "media/raster.h"
 
-// Both have three channels, and `target` has its size and its memory.
-emtri_status em_resize(const em_raster *target, const em_raster *source, emtri_error *error);
+// `target` has its size, three channels and its memory.
+emtri_status em_resize(const em_raster *target, em_view source, emtri_error *error);

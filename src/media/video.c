@@ -37,9 +37,10 @@ static emtri_status keep_latest(video_sampler *sampler, const em_raster *frame, 
     sampler->kept_us = sampler->latest_us;
     if (sampler->sheet_frames % 2 == 0)
         EM_TRY(begin_pair(sampler->media, EM_MAX(sampler->kept_us - sampler->first_us, 0), error));
-    const em_raster place = {
-        {info->width, info->height}, 3, em_raster_at(&sampler->sheet, 0, sampler->sheet_frames * info->height)};
-    EM_TRY(em_resize(&place, frame, error));
+    em_raster place = sampler->sheet;
+    place.size.height = info->height;
+    place.pixels = em_raster_at(&sampler->sheet, 0, sampler->sheet_frames * info->height);
+    EM_TRY(em_resize(&place, em_raster_upright(frame), error));
     return ++sampler->sheet_frames == sampler->run_frames ? close_run(sampler, error) : EMTRI_OK;
 }
 

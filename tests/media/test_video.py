@@ -87,6 +87,14 @@ def test_a_phones_rotation_and_trimming_are_honoured(tmp_path, model, tower, mp4
     assert_sees(tmp_path, model, tower, tmp_path / "upright.mov", np.rot90(mp4_frames[[3, 13, 23, 25]], -1, (1, 2)))
 
 
+def test_a_transparent_clip_is_laid_on_white(tmp_path, model, tower):
+    frames = [noise(56, 56, seed, "RGBA") for seed in range(2)]
+    frames[0].save(tmp_path / "clip.png", save_all=True, append_images=frames[1:], duration=1000)
+    rgba = np.array([np.asarray(frame) for frame in frames], float)
+    laid = np.rint(255 - (255 - rgba[..., :3]) * rgba[..., 3:] / 255).astype(np.uint8)
+    assert_sees(tmp_path, model, tower, tmp_path / "clip.png", laid)
+
+
 def test_a_long_clip_is_thinned_to_the_budget_from_its_start_to_its_end(tmp_path, model, tower):
     frames = noise_frames(301)
     clip = write_clip(tmp_path / "clip.nut", frames, 1, "-codec", "rawvideo")
@@ -126,3 +134,5 @@ def test_a_missing_or_failing_ffmpeg_is_named(tmp_path, model, mp4, monkeypatch)
     (tmp_path / "ffmpeg").write_text(f"#!{shell}\necho '[part @ 0x1234] it broke' >&2\nexit 1\n")
     (tmp_path / "ffmpeg").chmod(0o700)
     assert failure(model, mp4).endswith("(ffmpeg: it broke)")
+    (tmp_path / "ffmpeg").write_text(f"#!{shell}\necho \"Unrecognized option 'fps_mode'.\" >&2\nexit 1\n")
+    assert "needs ffmpeg 5.1 or later" in failure(model, mp4)

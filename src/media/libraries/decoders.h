@@ -4,9 +4,8 @@
 #include "base/util.h"
 #include "media/raster.h"
 
-// Gives the pixels as they are stored, and sets `*orientation` if the file has one. The caller frees `*picture`, after
-// a failure too.
-typedef emtri_status em_picture_decoder(em_raster *picture, int *orientation, em_string bytes, emtri_error *error);
+// Gives the pixels as they are stored, with the file's orientation. The caller frees `*picture`, after a failure too.
+typedef emtri_status em_picture_decoder(em_raster *picture, em_string bytes, emtri_error *error);
 
 em_picture_decoder em_decode_jpeg, em_decode_png, em_decode_webp, em_decode_gif;
 

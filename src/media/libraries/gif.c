@@ -101,8 +101,7 @@ static emtri_status read_records(gif_reader *reader, em_raster *picture) {
     return EMTRI_OK;
 }
 
-emtri_status em_decode_gif(em_raster *picture, int *orientation, em_string bytes, emtri_error *error) {
-    *orientation = 1; // the format has none
+emtri_status em_decode_gif(em_raster *picture, em_string bytes, emtri_error *error) {
     gif_reader reader = {.unread = bytes, .transparent_index = NO_TRANSPARENT_COLOR, .error = error};
     int code = 0;
     reader.codec = DGifOpen(&reader, read_bytes, &code);

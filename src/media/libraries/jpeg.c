@@ -62,8 +62,7 @@ static void inks_to_rgb(em_raster *picture) {
     picture->channels = 3;
 }
 
-static emtri_status read_picture(jpeg_reader *reader, em_raster *picture, int *orientation, em_string bytes,
-                                 emtri_error *error) {
+static emtri_status read_picture(jpeg_reader *reader, em_raster *picture, em_string bytes, emtri_error *error) {
     j_decompress_ptr codec = &reader->codec;
     jpeg_create_decompress(codec);
     codec->progress = &reader->progress;
@@ -72,7 +71,7 @@ static emtri_status read_picture(jpeg_reader *reader, em_raster *picture, int *o
     jpeg_read_header(codec, TRUE);
     const bool has_inks = codec->num_components == 4;
     EM_TRY(em_raster_create(picture, codec->image_width, codec->image_height, has_inks ? 4 : 3, error));
-    EM_TRY(read_orientation(orientation, codec->marker_list, error));
+    EM_TRY(read_orientation(&picture->orientation, codec->marker_list, error));
     codec->out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(codec);
     while (codec->output_scanline < codec->output_height) {
@@ -85,19 +84,18 @@ static emtri_status read_picture(jpeg_reader *reader, em_raster *picture, int *o
 }
 
 // A function of its own, so that a jump lands where no local variable has changed.
-static emtri_status catch_failure(jpeg_reader *reader, em_raster *picture, int *orientation, em_string bytes,
-                                  emtri_error *error) {
+static emtri_status catch_failure(jpeg_reader *reader, em_raster *picture, em_string bytes, emtri_error *error) {
     if (setjmp(reader->failure))
         return EM_DAMAGED_PICTURE(error, "JPEG", reader->cause);
-    return read_picture(reader, picture, orientation, bytes, error);
+    return read_picture(reader, picture, bytes, error);
 }
 
-emtri_status em_decode_jpeg(em_raster *picture, int *orientation, em_string bytes, emtri_error *error) {
+emtri_status em_decode_jpeg(em_raster *picture, em_string bytes, emtri_error *error) {
     jpeg_reader reader = {.progress.progress_monitor = limit_scans};
     reader.codec.err = jpeg_std_error(&reader.messages);
     reader.messages.error_exit = fail;
     reader.messages.emit_message = fail_if_pixels_are_lost;
-    const emtri_status status = catch_failure(&reader, picture, orientation, bytes, error);
+    const emtri_status status = catch_failure(&reader, picture, bytes, error);
     jpeg_destroy_decompress(&reader.codec);
     return status;
 }

@@ -36,7 +36,7 @@ static void skip_needless_chunks(png_structp codec) {
     png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
 }
 
-static emtri_status read_picture(png_reader *reader, em_raster *picture, int *orientation) {
+static emtri_status read_picture(png_reader *reader, em_raster *picture) {
     png_structp codec = reader->codec;
     png_infop info = reader->info;
     png_set_read_fn(codec, reader, read_bytes);
@@ -58,21 +58,21 @@ static emtri_status read_picture(png_reader *reader, em_raster *picture, int *or
     png_bytep exif;
     if (!png_get_eXIf_1(codec, info, &exif_bytes, &exif))
         return EMTRI_OK;
-    return em_read_exif_orientation(orientation, (em_string){(const char *)exif, exif_bytes}, reader->error);
+    return em_read_exif_orientation(&picture->orientation, (em_string){(const char *)exif, exif_bytes}, reader->error);
 }
 
 // A function of its own, so that a jump lands where no local variable has changed.
-static emtri_status catch_failure(png_reader *reader, em_raster *picture, int *orientation) {
+static emtri_status catch_failure(png_reader *reader, em_raster *picture) {
     if (setjmp(png_jmpbuf(reader->codec)))
         return EMTRI_ERROR_FILE;
-    return read_picture(reader, picture, orientation);
+    return read_picture(reader, picture);
 }
 
-emtri_status em_decode_png(em_raster *picture, int *orientation, em_string bytes, emtri_error *error) {
+emtri_status em_decode_png(em_raster *picture, em_string bytes, emtri_error *error) {
     png_reader reader = {.unread = bytes, .error = error};
     reader.codec = png_create_read_struct(PNG_LIBPNG_VER_STRING, &reader, fail, ignore_warning);
     reader.info = png_create_info_struct(reader.codec);
-    const emtri_status status = reader.info ? catch_failure(&reader, picture, orientation) : EM_OUT_OF_MEMORY(error);
+    const emtri_status status = reader.info ? catch_failure(&reader, picture) : EM_OUT_OF_MEMORY(error);
     png_destroy_read_struct(&reader.codec, &reader.info, NULL);
     return status;
 }

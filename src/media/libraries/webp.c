@@ -29,13 +29,13 @@ static emtri_status read_orientation(int *orientation, const WebPDemuxer *file, 
     return status;
 }
 
-emtri_status em_decode_webp(em_raster *picture, int *orientation, em_string bytes, emtri_error *error) {
+emtri_status em_decode_webp(em_raster *picture, em_string bytes, emtri_error *error) {
     WebPDemuxer *file = WebPDemux(&(WebPData){(const uint8_t *)bytes.data, bytes.length});
     if (!file)
         return EM_DAMAGED_PICTURE(error, "WebP", "its chunks are not whole");
     emtri_status status = read_first_frame(picture, file, error);
     if (status == EMTRI_OK)
-        status = read_orientation(orientation, file, error);
+        status = read_orientation(&picture->orientation, file, error);
     WebPDemuxDelete(file);
     return status;
 }
