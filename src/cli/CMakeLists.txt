@@ -2,7 +2,8 @@
 set(sources main.c options.c model_options.c engine_options.c sampling_options.c draft_options.c console.c input.c
             manual.c completion.c ranks.c plan.c bench.c eval.c inspect_model.c)
 if(TEXT_FOUND)
-    list(APPEND sources run.c line_reader.c reply_printer.c media_options.c inspect_text.c inspect_media.c convert.c)
+    list(APPEND sources run.c line_reader.c line_editor.c reply_printer.c media_options.c inspect_text.c
+                        inspect_media.c convert.c)
 endif()
 if(TARGET emtri_server)
     list(APPEND sources serve.c serve_options.c)

@@ -157,7 +157,7 @@ static int run_tests(bench *run, int depth, const em_int_list *counts, bool deco
         EM_PROCEED(measure(run, what, &result));
         (output == OUTPUT_JSON ? print_json_row : print_table_row)(run, what, result);
         run->rows_printed++;
-        fflush(stdout);
+        EM_PROCEED(em_flush_output());
     }
     return EXIT_SUCCESS;
 }
@@ -220,6 +220,6 @@ const em_command bench_command = {
     "bench",
     "-m MODEL [-p N,...] [-n N,...] [-d N,...] [OPTIONS]",
     "Time prefill and decoding.",
-    {bench_options, em_file_options, em_part_options, em_engine_options},
+    {bench_options, em_file_options, em_indexer_options, em_engine_options},
     run_bench,
 };

@@ -1,8 +1,10 @@
 #include "console.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 volatile sig_atomic_t em_interrupted;
@@ -22,6 +24,34 @@ void em_clear_progress(void) {
     progress.on_screen = false;
 }
 
+// The bytes of the control character at the start of UTF-8 text, or 0.
+static size_t control_bytes(const char *text, size_t length) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    if (bytes[0] < ' ' || bytes[0] == 0x7F)
+        return 1;
+    return length > 1 && bytes[0] == 0xC2 && bytes[1] < 0xA0 ? 2 : 0;
+}
+
+void em_put_text(FILE *out, const char *text, size_t length) {
+    size_t written = 0;
+    for (size_t at = isatty(fileno(out)) ? 0 : length; at < length; at++) {
+        const size_t control = control_bytes(text + at, length - at);
+        if (control == 0 || text[at] == '\n' || text[at] == '\t')
+            continue;
+        fwrite(text + written, 1, at - written, out);
+        fputs("\uFFFD", out);
+        written = at + control;
+        at = written - 1;
+    }
+    fwrite(text + written, 1, length - written, out);
+}
+
+int em_flush_output(void) {
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return EXIT_SUCCESS;
+    return EM_FAILURE("cannot write the output: %s", strerror(errno));
+}
+
 static const char *speaker;
 
 void em_speak_as(const char *name) {
@@ -34,9 +64,8 @@ void em_note(const char *format, ...) {
     va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ')
-            *at = ' ';
+    for (size_t at = 0, length = strlen(line); at < length; at++)
+        memset(line + at, ' ', control_bytes(line + at, length - at));
     em_clear_progress();
     fprintf(stderr, "emtri: %s%s%s\n", speaker ? speaker : "", speaker ? ": " : "", line);
 }

@@ -1,9 +1,10 @@
-// What the program says on standard error: failures, notes and progress.
+// What the program says on standard error (failures, notes and progress), and the care that its output needs.
 #pragma once
 
 #include "emtri.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 130 };
@@ -28,6 +29,12 @@ int em_report(emtri_status status, const emtri_error *error);
         if (proceed_status != EXIT_SUCCESS)                                                                            \
             return proceed_status;                                                                                     \
     } while (0)
+
+// For text that a model or a file gave. On a terminal its control characters, other than tabs and newlines, are
+// replaced, so that they cannot act as escape sequences.
+void em_put_text(FILE *out, const char *text, size_t length);
+// Reports it if any write to standard output has failed, and gives an exit status.
+int em_flush_output(void);
 
 // Prints warnings, shows the progress of whatever takes more than a moment, and stops it once em_interrupted is set.
 emtri_observer em_console_observer(void);

@@ -5,6 +5,7 @@
 #include "shared_options.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool plain;
 static bool as_ids;
@@ -21,12 +22,12 @@ static const em_option prompt_options[] = {
 
 typedef emtri_status filter(const emtri_vocabulary *vocabulary, em_input input, emtri_error *error);
 
-static int run_filter(filter *convert) {
+static int run_filter(filter *convert, int (*read)(em_input *input, const char *path)) {
     emtri_vocabulary *vocabulary;
     EM_PROCEED(em_open_vocabulary(&vocabulary));
     em_input input;
     emtri_error error;
-    int status = em_read_input(&input, "-");
+    int status = read(&input, "-");
     if (status == EXIT_SUCCESS)
         status = em_report(convert(vocabulary, input, &error), &error);
     free(input.data);
@@ -67,7 +68,7 @@ static emtri_status print_prompt_text(const emtri_vocabulary *vocabulary, const 
     size_t length;
     const emtri_status status = emtri_prompt_text(vocabulary, conversation, &text, &length, error);
     if (status == EMTRI_OK) {
-        fwrite(text, 1, length, stdout);
+        em_put_text(stdout, text, length);
         emtri_free(text);
     }
     return status;
@@ -88,22 +89,23 @@ static emtri_status print_reply(const emtri_vocabulary *vocabulary, em_input inp
     char *result;
     const emtri_status status = emtri_parse_reply(input.data, input.length, &result, error);
     if (status == EMTRI_OK) {
-        puts(result);
+        em_put_text(stdout, result, strlen(result));
+        putchar('\n');
         emtri_free(result);
     }
     return status;
 }
 
 static int inspect_tokens(void) {
-    return run_filter(print_tokens);
+    return run_filter(print_tokens, em_read_input);
 }
 
 static int inspect_prompt(void) {
-    return run_filter(print_prompt);
+    return run_filter(print_prompt, em_read_text_input);
 }
 
 static int inspect_reply(void) {
-    return run_filter(print_reply);
+    return run_filter(print_reply, em_read_text_input);
 }
 
 const em_command inspect_tokens_command = {
@@ -116,7 +118,7 @@ const em_command inspect_tokens_command = {
 
 const em_command inspect_prompt_command = {
     "inspect prompt",
-    "-m MODEL < BODY.json",
+    "-m MODEL [--ids] < BODY.json",
     "Turn a chat-completions body into the exact prompt.",
     {prompt_options, em_file_options},
     inspect_prompt,

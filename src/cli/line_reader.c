@@ -2,138 +2,79 @@
 
 #include "console.h"
 
-#include <locale.h>
+#include <errno.h>
 #include <poll.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#if HAS_EDITLINE
-#include <histedit.h>
-#endif
-
-struct em_line_reader {
-    bool on_terminal;
-    const char *prompt;
-    char *line;
-    size_t line_capacity;
-    char *entry;
-    size_t entry_length;
-#if HAS_EDITLINE
-    EditLine *editor; // NULL off a terminal
-    History *history;
-#endif
-};
-
-#if HAS_EDITLINE
-enum { HISTORY_LINES = 1000 };
-
-static const char *current_prompt(EditLine *editor) {
-    em_line_reader *reader;
-    el_get(editor, EL_CLIENTDATA, &reader);
-    return reader->prompt;
-}
-
-static void start_editor(em_line_reader *reader) {
-    // libedit drops what the locale cannot decode, and prompts are UTF-8 whatever the environment says.
-    setlocale(LC_CTYPE, "C.UTF-8");
-    reader->history = history_init();
-    reader->editor = reader->history ? el_init("emtri", stdin, stderr, stderr) : NULL;
-    if (!reader->editor)
-        return;
-    HistEvent event;
-    history(reader->history, &event, H_SETSIZE, HISTORY_LINES);
-    el_set(reader->editor, EL_CLIENTDATA, reader);
-    el_set(reader->editor, EL_PROMPT, current_prompt);
-    el_set(reader->editor, EL_EDITOR, "emacs");
-    el_set(reader->editor, EL_SIGNAL, 1);
-    el_set(reader->editor, EL_HIST, history, reader->history);
-}
-
-static const char *edit_line(em_line_reader *reader) {
-    int length;
-    const char *line = el_gets(reader->editor, &length);
-    HistEvent event;
-    if (line && length > 1)
-        history(reader->history, &event, H_ENTER, line);
-    return line;
-}
-#endif
-
-em_line_reader *em_line_reader_create(void) {
-    em_line_reader *reader = calloc(1, sizeof *reader);
-    if (!reader)
-        return NULL;
-    reader->on_terminal = isatty(STDIN_FILENO);
-#if HAS_EDITLINE
-    if (reader->on_terminal)
-        start_editor(reader);
-#endif
+em_line_reader em_start_line_reader(void) {
+    em_line_reader reader = {.on_terminal = isatty(STDIN_FILENO)};
+    if (reader.on_terminal && isatty(STDERR_FILENO))
+        reader.editor = em_line_editor_create();
     return reader;
 }
 
-void em_line_reader_free(em_line_reader *reader) {
-    if (!reader)
-        return;
-#if HAS_EDITLINE
-    if (reader->editor)
-        el_end(reader->editor);
-    if (reader->history)
-        history_end(reader->history);
-#endif
-    free(reader->line);
-    free(reader->entry);
-    free(reader);
+void em_end_line_reader(em_line_reader *reader) {
+    em_line_editor_free(reader->editor);
+    free(reader->line.data);
+    free(reader->entry.data);
 }
 
-static const char *next_line(em_line_reader *reader) {
-#if HAS_EDITLINE
-    if (reader->editor)
-        return edit_line(reader);
-#endif
+// Not by getline, which knows no limit.
+static int read_plain_line(em_line_reader *reader, const char *prompt) {
     if (reader->on_terminal)
-        fputs(reader->prompt, stderr);
+        fputs(prompt, stderr);
     clearerr(stdin);
-    return getline(&reader->line, &reader->line_capacity, stdin) < 0 ? NULL : reader->line;
+    for (int byte = 0; byte != '\n' && (byte = getchar()) != EOF;)
+        EM_PROCEED(em_append_input(&reader->line, &(char){(char)byte}, 1, "-"));
+    if (ferror(stdin))
+        return errno == EINTR ? EXIT_SUCCESS : em_refuse_unreadable("-");
+    if (reader->on_terminal || reader->line.length == 0)
+        return EXIT_SUCCESS;
+    return em_check_text(reader->line.data, reader->line.length, em_input_name("-"), ++reader->lines_read);
 }
 
-// Nobody types the next line within no time of the last.
+// For a terminal that does not mark a paste: nobody types the next line within no time of the last.
 static bool more_was_pasted(const em_line_reader *reader) {
     return reader->on_terminal && poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
 }
 
-// False if no line came.
-static bool collect_lines(em_line_reader *reader, FILE *entry) {
-    const char *line = next_line(reader);
-    const bool any = line != NULL;
-    for (; line; line = next_line(reader)) {
-        const size_t length = strcspn(line, "\r\n");
-        const bool continued = length > 0 && line[length - 1] == '\\';
-        fwrite(line, 1, length - continued, entry);
-        if (!continued && !more_was_pasted(reader))
+// Sets `*any` once a line has come.
+static int collect_lines(em_line_reader *reader, const char *prompt, bool *any) {
+    em_input *line = &reader->line;
+    for (bool goes_on = true, follows_paste = false; goes_on; prompt = "  ") {
+        bool was_paste = false;
+        line->length = 0;
+        EM_PROCEED(reader->editor ? em_edit_line(reader->editor, prompt, line, &was_paste)
+                                  : read_plain_line(reader, prompt));
+        if (line->length == 0 || em_interrupted)
             break;
-        fputc('\n', entry);
-        reader->prompt = "  ";
+        em_tidy_text(line);
+        // The Enter that sends a paste adds nothing to it.
+        if (*any && (line->length > 0 || !follows_paste || was_paste))
+            EM_PROCEED(em_append_input(&reader->entry, "\n", 1, "-"));
+        *any = true;
+        follows_paste = was_paste;
+        const bool is_pasted = was_paste || more_was_pasted(reader);
+        const bool has_backslash = !is_pasted && line->length > 0 && line->data[line->length - 1] == '\\';
+        EM_PROCEED(em_append_input(&reader->entry, line->data, line->length - has_backslash, "-"));
+        goes_on = is_pasted || has_backslash;
     }
-    return any;
+    return EXIT_SUCCESS;
 }
 
-const char *em_read_line(em_line_reader *reader, const char *prompt) {
+int em_read_entry(em_line_reader *reader, const char *prompt, const char **entry) {
     for (;;) {
-        em_interrupted = 0;
-        reader->prompt = prompt;
-        free(reader->entry);
-        reader->entry = NULL;
-        FILE *entry = open_memstream(&reader->entry, &reader->entry_length);
-        if (!entry)
-            return NULL;
-        const bool any = collect_lines(reader, entry);
-        fclose(entry);
+        if (reader->on_terminal)
+            em_interrupted = 0;
+        else if (em_interrupted)
+            return EXIT_INTERRUPTED;
+        reader->entry.length = 0;
+        bool any = false;
+        EM_PROCEED(collect_lines(reader, prompt, &any));
+        *entry = any ? reader->entry.data : NULL;
         if (!em_interrupted)
-            return any ? reader->entry : NULL;
-        if (!reader->on_terminal)
-            return NULL;
-        fputs("\n(Ctrl-D leaves)\n", stderr);
+            return EXIT_SUCCESS;
+        if (reader->on_terminal)
+            fputs("\n(Ctrl-D leaves)\n", stderr);
     }
 }

@@ -6,9 +6,10 @@
 #include "ranks.h"
 #include "shared_options.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const em_command *const commands[] = {
 #if HAS_TEXT
@@ -70,6 +71,12 @@ static bool reads_only_headers(const em_command *command) {
     return false;
 }
 
+static int print_help(const em_command *command) {
+    printf("usage: emtri %s %s\n\n%s\n", command->name, command->usage, command->summary);
+    em_print_options(command->options);
+    return EXIT_SUCCESS;
+}
+
 static int run_with_options(const em_command *command, int argc, char **argv) {
     bool wants_help = false;
     em_set_default_options();
@@ -77,11 +84,7 @@ static int run_with_options(const em_command *command, int argc, char **argv) {
     em_source.headers_suffice = reads_only_headers(command);
     if (!em_parse_options(command->options, command->name, argc, argv, &wants_help))
         return EXIT_USAGE;
-    if (!wants_help)
-        return em_run_on_ranks(command);
-    printf("usage: emtri %s %s\n\n%s\n", command->name, command->usage, command->summary);
-    em_print_options(command->options);
-    return EXIT_SUCCESS;
+    return wants_help ? print_help(command) : em_run_on_ranks(command);
 }
 
 static bool asks_for_help(const char *word) {
@@ -112,6 +115,8 @@ static int dispatch(int word_count, char **words) {
         const int used = words_matched(*command, word_count, words);
         if (used)
             return run_with_options(*command, word_count - used, words + used);
+        if (asks_for_help(words[0]) && words_matched(*command, word_count - 1, words + 1))
+            return print_help(*command);
     }
     if (asks_for_help(words[0]) || asks_for_help(words[word_count - 1])) {
         print_commands();
@@ -125,12 +130,21 @@ static int dispatch(int word_count, char **words) {
         return generate(word_count == 2 ? words[1] : "");
     if (strcmp(words[0], "inspect") == 0)
         return EM_USAGE_ERROR("inspect needs a subject, as in `emtri inspect model`; see `emtri --help`");
+    if (words[0][0] == '-')
+        return EM_USAGE_ERROR("name a command before %s, as in `emtri run`; see `emtri --help`", words[0]);
     return EM_USAGE_ERROR("unknown command \"%s\"; see `emtri --help`", words[0]);
 }
 
+// Or the first file that is opened would take the place of a closed stream, and a chat would read the model as its
+// input. They are opened the wrong way round, so that using them still fails.
+static void occupy_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv) {
-    const int status = dispatch(argc - 1, argv + 1);
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS)
-        return EM_FAILURE("cannot write the output: %s", strerror(errno));
-    return status;
+    occupy_closed_streams();
+    EM_PROCEED(dispatch(argc - 1, argv + 1));
+    return em_flush_output();
 }

@@ -1,9 +1,11 @@
 #include "media_options.h"
 
 #include "console.h"
+#include "input.h"
 #include "shared_options.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 enum { MIN_VIDEO_TOKENS = 32, MAX_VIDEO_TOKENS = 1 << 20 };
 
@@ -43,12 +45,32 @@ bool em_has_named_media(void) {
     return paths.count > 0;
 }
 
+static int decode_input(emtri_media **loaded, const emtri_model *model, emtri_media_kind kind, const char *path) {
+    const emtri_media_options options = em_chosen_media();
+    emtri_error error;
+    em_input input;
+    int status = em_read_input(&input, path);
+    if (status == EXIT_SUCCESS &&
+        emtri_media_decode(loaded, model, kind, input.data, input.length, &options, &error) != EMTRI_OK)
+        status = EM_FAILURE("%s: %s", em_input_name(path), error.message);
+    free(input.data);
+    return status;
+}
+
+// A video's file may be of any size, so it is left where it is. All else, pipes included, is read into memory.
+static int load(emtri_media **loaded, const emtri_model *model, emtri_media_kind kind, const char *path) {
+    struct stat facts;
+    if (kind != EMTRI_MEDIA_VIDEO || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode))
+        return decode_input(loaded, model, kind, path);
+    const emtri_media_options options = em_chosen_media();
+    emtri_error error;
+    return em_report(emtri_media_open(loaded, model, kind, path, &options, &error), &error);
+}
+
 int em_attach_file(em_attachments *list, const emtri_model *model, emtri_media_kind kind, const char *path) {
     if (list->count == EM_MAX_LIST_ITEMS)
         return EM_FAILURE("a message takes at most %d pictures and videos", EM_MAX_LIST_ITEMS);
-    const emtri_media_options options = em_chosen_media();
-    emtri_error error;
-    EM_PROCEED(em_report(emtri_media_open(&list->items[list->count], model, kind, path, &options, &error), &error));
+    EM_PROCEED(load(&list->items[list->count], model, kind, path));
     list->count++;
     return EXIT_SUCCESS;
 }

@@ -9,6 +9,7 @@
 
 em_model_source em_source;
 static const char *template_path;
+static em_input chat_template; // read once, since it may come from a pipe
 static em_text_list overrides;
 static emtri_file_options files;
 
@@ -29,10 +30,17 @@ const em_option em_file_options[] = {
     {0},
 };
 
+// clang-format off
+#define INDEXER_OPTIONS                                                                                                \
+    {"--indexer", "FILE", "take missing indexer tensors from this GGUF", em_read_text, .target = &files.indexer_path}, \
+    {"--dense-attention", NULL, "run without them at any length, which is a different model", em_read_flag,            \
+     .target = &files.dense_attention}
+// clang-format on
+
+const em_option em_indexer_options[] = {INDEXER_OPTIONS, {0}};
+
 const em_option em_part_options[] = {
-    {"--indexer", "FILE", "take missing indexer tensors from this GGUF", em_read_text, .target = &files.indexer_path},
-    {"--dense-attention", NULL, "run without them at any length, which is a different model", em_read_flag,
-     .target = &files.dense_attention},
+    INDEXER_OPTIONS,
     {"-mm, --mmproj", "FILE", "the vision file (default: one beside the model)", em_read_text,
      .target = &files.mmproj_path},
     {"--no-mmproj", NULL, "take only text", em_read_flag, .target = &files.no_mmproj},
@@ -51,11 +59,10 @@ void em_introduce_model(const emtri_model *model) {
         em_note("warning: %s", error.message);
 }
 
-// What opening the model or its vocabulary needs. Free it after a failure too.
+// What opening the model or its vocabulary needs. Free `demo_path` after a failure too.
 typedef struct {
     const char *path;
     char *demo_path;
-    em_input chat_template;
     emtri_file_options options;
 } opening;
 
@@ -64,9 +71,9 @@ static int gather_options(opening *open) {
     em_choose_draft_file(&open->options);
     open->options.overrides = overrides.items;
     open->options.override_count = overrides.count;
-    if (template_path)
-        EM_PROCEED(em_read_text_input(&open->chat_template, template_path));
-    open->options.chat_template = open->chat_template.data;
+    if (template_path && !chat_template.data)
+        EM_PROCEED(em_read_text_input(&chat_template, template_path));
+    open->options.chat_template = chat_template.data;
     open->options.observer = em_console_observer();
     return EXIT_SUCCESS;
 }
@@ -106,18 +113,10 @@ static int prepare_opening(opening *open, emtri_model **model, emtri_vocabulary 
     return EXIT_SUCCESS;
 }
 
-static void free_opening(opening *open) {
-    emtri_free(open->demo_path);
-    free(open->chat_template.data);
-}
-
 int em_with_file_options(int (*use)(const emtri_file_options *options)) {
     opening open;
-    int status = gather_options(&open);
-    if (status == EXIT_SUCCESS)
-        status = use(&open.options);
-    free_opening(&open);
-    return status;
+    EM_PROCEED(gather_options(&open));
+    return use(&open.options);
 }
 
 int em_open_model(emtri_model **model) {
@@ -126,7 +125,7 @@ int em_open_model(emtri_model **model) {
     int status = prepare_opening(&open, model, NULL);
     if (status == EXIT_SUCCESS && open.path)
         status = em_report(emtri_model_open(model, open.path, &open.options, &error), &error);
-    free_opening(&open);
+    emtri_free(open.demo_path);
     return status;
 }
 
@@ -150,7 +149,7 @@ int em_open_vocabulary(emtri_vocabulary **vocabulary) {
     int status = prepare_opening(&open, NULL, vocabulary);
     if (status == EXIT_SUCCESS && open.path)
         status = em_report(emtri_vocabulary_open(vocabulary, open.path, &open.options, &error), &error);
-    free_opening(&open);
+    emtri_free(open.demo_path);
     return status;
 }
 #endif

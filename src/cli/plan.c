@@ -101,8 +101,8 @@ static void print_summary(const emtri_plan *plan, const emtri_hardware *hardware
     if (plan->disk_bytes > 0)
         printf("disk      holds %.2f GiB more; RAM should have %.0f %% of the experts that a token needs\n",
                gib(plan->disk_bytes), 100 * plan->ram_hit_rate);
-    printf("estimate  %.3g tokens/s in decoding and %.0f on a long prompt, by arithmetic from:\n", plan->decode_speed,
-           plan->long_prefill_speed);
+    printf("estimate  %.*f tokens/s in decoding and %.0f on a long prompt, by arithmetic from:\n",
+           plan->decode_speed < 10 ? 2 : 1, plan->decode_speed, plan->long_prefill_speed);
     printf("          %d cores, RAM at %.0f GB/s", hardware->cores, hardware->ram_bytes_per_second / 1e9);
     if (plan->part_count > 1)
         printf(", VRAM at %.0f, PCIe at %.0f", hardware->gpus[0].bytes_per_second / 1e9,

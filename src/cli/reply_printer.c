@@ -4,24 +4,6 @@
 
 #include <unistd.h>
 
-// On a terminal the model's control characters are replaced, so that they cannot act as escape sequences.
-static void put_text(FILE *out, const char *text, size_t length) {
-    if (!isatty(fileno(out))) {
-        fwrite(text, 1, length, out);
-        return;
-    }
-    const unsigned char *bytes = (const unsigned char *)text;
-    for (size_t i = 0; i < length; i++) {
-        const bool is_c0 = (bytes[i] < ' ' && bytes[i] != '\n' && bytes[i] != '\t') || bytes[i] == 0x7F;
-        const bool is_c1 = bytes[i] == 0xC2 && i + 1 < length && bytes[i + 1] < 0xA0;
-        if (is_c0 || is_c1)
-            fputs("\uFFFD", out);
-        else
-            fputc(bytes[i], out);
-        i += is_c1;
-    }
-}
-
 static void set_dim(bool dim) {
     if (isatty(STDERR_FILENO))
         fputs(dim ? "\033[2m" : "\033[0m", stderr);
@@ -49,24 +31,33 @@ static void switch_to(em_reply_printer *printer, FILE *out) {
 }
 
 // A call is shown as a line: name(arguments).
-bool em_print_event(void *user, const emtri_event *event) {
-    em_reply_printer *printer = user;
+static void show(em_reply_printer *printer, const emtri_event *event) {
     if (event->kind == EMTRI_EVENT_CALL_END) {
         putchar(')');
         end_line(printer);
         printer->finished_calls++;
-        return !em_interrupted;
+        return;
     }
     if (event->kind == EMTRI_EVENT_CALL)
         end_line(printer);
     FILE *out = event->kind == EMTRI_EVENT_REASONING ? stderr : stdout;
     switch_to(printer, out);
-    put_text(out, event->text, event->length);
+    em_put_text(out, event->text, event->length);
     if (event->kind == EMTRI_EVENT_CALL)
         putchar('(');
-    return fflush(out) == 0 && !em_interrupted;
 }
 
-void em_finish_printing(em_reply_printer *printer) {
+bool em_print_event(void *user, const emtri_event *event) {
+    em_reply_printer *printer = user;
+    if (printer->status == EXIT_SUCCESS) {
+        show(printer, event);
+        printer->status = em_flush_output();
+    }
+    return printer->status == EXIT_SUCCESS && !em_interrupted;
+}
+
+int em_finish_printing(em_reply_printer *printer) {
+    EM_PROCEED(printer->status);
     end_line(printer);
+    return em_flush_output();
 }

@@ -14,7 +14,7 @@
 #include <unistd.h>
 #include <wordexp.h>
 
-static const char *prompt, *prompt_path, *system_prompt, *tools_path, *effort;
+static const char *prompt, *prompt_path, *system_prompt, *system_path, *tools_path, *effort;
 static int max_tokens = -1;
 static emtri_thinking thinking;
 
@@ -22,6 +22,7 @@ static const em_option run_options[] = {
     {"-p, --prompt", "TEXT", "the message to answer; without one, a chat begins", em_read_text, .target = &prompt},
     {"-f, --file", "FILE", "read the message from a file; - is standard input", em_read_text, .target = &prompt_path},
     {"-sys, --system-prompt", "TEXT", "the system message", em_read_text, .target = &system_prompt},
+    {"-sysf, --system-prompt-file", "FILE", "read it from a file", em_read_text, .target = &system_path},
     {"-n, --n-predict", "N", "the most tokens in an answer; -1 is no limit (default)", em_read_int, &max_tokens, -1,
      INT_MAX},
     {"--tools", "FILE", "a JSON array of tools, as in a chat-completions body", em_read_text, .target = &tools_path},
@@ -36,9 +37,9 @@ typedef struct {
     emtri_engine *engine;
     emtri_sequence *sequence;
     emtri_conversation *conversation;
-    em_input tools, message;
+    em_input tools, system, message;
     em_attachments attached; // for the next message
-    em_line_reader *lines;
+    em_line_reader lines;
     int open_calls; // those of the last answer that have no result yet
 } session;
 
@@ -67,8 +68,9 @@ static int start_conversation(session *chat) {
         return EM_USAGE_ERROR("%s", error.message);
     if (tools_path &&
         emtri_conversation_set_tools(chat->conversation, chat->tools.data, chat->tools.length, &error) != EMTRI_OK)
-        return EM_FAILURE("%s: %s", tools_path, error.message);
-    return system_prompt ? add_message(chat, EMTRI_ROLE_SYSTEM, system_prompt, strlen(system_prompt)) : EXIT_SUCCESS;
+        return EM_FAILURE("%s: %s", em_input_name(tools_path), error.message);
+    const em_input *system = &chat->system;
+    return system->data ? add_message(chat, EMTRI_ROLE_SYSTEM, system->data, system->length) : EXIT_SUCCESS;
 }
 
 static int check_prompt_fits(const session *chat) {
@@ -118,9 +120,11 @@ static int answer(session *chat) {
     emtri_error error;
     const emtri_status status =
         emtri_chat_reply(chat->sequence, chat->vocabulary, chat->conversation, &options, &summary, &error);
-    em_finish_printing(&printer);
+    EM_PROCEED(em_finish_printing(&printer));
     if (status == EMTRI_INTERRUPTED)
         return EXIT_INTERRUPTED;
+    if (status == EMTRI_ERROR_CONTEXT)
+        return EM_FAILURE("%s; /clear starts the chat anew", error.message);
     EM_PROCEED(em_report(status, &error));
     chat->open_calls = printer.finished_calls;
     print_summary(chat, &summary);
@@ -128,13 +132,8 @@ static int answer(session *chat) {
 }
 
 static int answer_once(session *chat) {
-    if (prompt_path)
-        EM_PROCEED(em_read_text_input(&chat->message, prompt_path));
-    if (prompt_path && chat->message.length == 0)
-        return EM_FAILURE("%s: the file is empty", prompt_path);
-    const char *text = prompt_path ? chat->message.data : prompt;
     EM_PROCEED(add_message(chat, EMTRI_ROLE_USER, "", 0));
-    EM_PROCEED(fill_message(chat, text, prompt_path ? chat->message.length : strlen(prompt)));
+    EM_PROCEED(fill_message(chat, chat->message.data, chat->message.length));
     EM_PROCEED(check_prompt_fits(chat));
     EM_PROCEED(load(chat));
     EM_PROCEED(answer(chat));
@@ -194,16 +193,16 @@ static int take_line(session *chat, const char *line) {
 }
 
 static int hold_chat(session *chat) {
-    const bool on_terminal = isatty(STDIN_FILENO);
     EM_PROCEED(load(chat));
-    if (!(chat->lines = em_line_reader_create()))
-        return EM_FAILURE("out of memory");
+    chat->lines = em_start_line_reader();
+    const bool on_terminal = chat->lines.on_terminal;
     if (on_terminal)
         em_note("Ctrl-C stops an answer, /clear starts anew, and /exit or Ctrl-D leaves");
     if (on_terminal && emtri_model_describe(chat->model)->mmproj_path)
         em_note("/image FILE and /video FILE attach one to the next message");
     for (;;) {
-        const char *line = em_read_line(chat->lines, chat->open_calls ? "result> " : "> ");
+        const char *line;
+        EM_PROCEED(em_read_entry(&chat->lines, chat->open_calls ? "result> " : "> ", &line));
         if (!line || strcmp(line, "/exit") == 0)
             return EXIT_SUCCESS;
         if (strcmp(line, "/clear") == 0) {
@@ -215,15 +214,34 @@ static int hold_chat(session *chat) {
     }
 }
 
+// From an option's value or from its file. With neither, `text` stays as it is.
+static int read_text(em_input *text, const char *option, const char *value, const char *path) {
+    if (path)
+        return em_read_text_input(text, path);
+    if (!value)
+        return EXIT_SUCCESS;
+    EM_PROCEED(em_check_text(value, strlen(value), option, 1));
+    return em_append_input(text, value, strlen(value), option);
+}
+
+static int read_inputs(session *chat) {
+    EM_PROCEED(read_text(&chat->message, "--prompt", prompt, prompt_path));
+    if (prompt_path && chat->message.length == 0)
+        return EM_FAILURE("%s: it is empty, so there is no message to answer", em_input_name(prompt_path));
+    EM_PROCEED(read_text(&chat->system, "--system-prompt", system_prompt, system_path));
+    return tools_path ? em_read_text_input(&chat->tools, tools_path) : EXIT_SUCCESS;
+}
+
 static int run_session(session *chat) {
     if (prompt && prompt_path)
         return EM_USAGE_ERROR("give the message with -p or with -f, not both");
+    if (system_prompt && system_path)
+        return EM_USAGE_ERROR("give the system message with -sys or with -sysf, not both");
     if (max_tokens == 0)
         return EM_USAGE_ERROR("-n needs a count above 0, or -1 for no limit");
+    EM_PROCEED(read_inputs(chat)); // first, since opening the model may be a long download
     EM_PROCEED(em_open_model(&chat->model));
     EM_PROCEED(em_open_vocabulary(&chat->vocabulary));
-    if (tools_path)
-        EM_PROCEED(em_read_text_input(&chat->tools, tools_path));
     EM_PROCEED(start_conversation(chat));
     EM_PROCEED(em_attach_named_media(&chat->attached, chat->model));
     return prompt || prompt_path ? answer_once(chat) : hold_chat(chat);
@@ -232,9 +250,10 @@ static int run_session(session *chat) {
 static int run(void) {
     session chat = {0};
     const int status = run_session(&chat);
-    em_line_reader_free(chat.lines);
+    em_end_line_reader(&chat.lines);
     em_clear_attachments(&chat.attached);
     free(chat.message.data);
+    free(chat.system.data);
     free(chat.tools.data);
     emtri_conversation_free(chat.conversation);
     emtri_sequence_free(chat.sequence);

@@ -61,8 +61,11 @@ bool em_chose_no_reasoning(void) {
 int em_check_sampling(const emtri_model *model) {
     emtri_error error;
     emtri_sampler *trial;
-    if (emtri_sampler_create(&trial, &sampling, emtri_model_describe(model)->vocabulary, &error) != EMTRI_OK)
+    const emtri_status status =
+        emtri_sampler_create(&trial, &sampling, emtri_model_describe(model)->vocabulary, &error);
+    if (status == EMTRI_ERROR_ARGUMENT)
         return EM_USAGE_ERROR("%s", error.message);
+    EM_PROCEED(em_report(status, &error));
     emtri_sampler_free(trial);
     return EXIT_SUCCESS;
 }

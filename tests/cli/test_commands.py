@@ -8,17 +8,15 @@ from checkpoint import random_checkpoint, random_tokens
 from program import emtri, output_of, refusal, write_tokens
 
 
-@pytest.fixture
-def model(tmp_path):
-    return random_checkpoint().write(tmp_path / "model.gguf")
-
-
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
         ([], "--help"),
         (["walk"], '"walk"'),
         (["inspect"], "inspect model"),
+        (["-m", "model.gguf", "run"], "name a command before -m"),
+        (["run", "-sys", "a", "-sysf", "b"], "not both"),
+        (["bench", "--mmproj", "tower.gguf"], "unknown option --mmproj"),
         (["run", "--temprature", "1"], "did you mean --temperature?"),
         (["run", "hello"], '"hello"'),
         (["run", "-t"], "needs a value"),
@@ -44,6 +42,7 @@ def test_usage_errors(arguments, advice):
 def test_help_lists_commands_and_options():
     assert "inspect tokens" in output_of("--help")
     assert "--cache-type-k" in output_of("bench", "--help")
+    assert output_of("help", "inspect", "tokens") == output_of("inspect", "tokens", "-h")
 
 
 def test_options_as_people_spell_them(model, tmp_path):

@@ -1,24 +1,16 @@
 """emtri run, with the demo model and, for answers that never end, a random one."""
 
-import os
-import pty
 import re
-import select
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from checkpoint import random_checkpoint
-from program import PROGRAM, emtri, output_of, refusal
+from program import PROGRAM, emtri, output_of, refusal, shell
 
 TOOLS = Path(__file__).parents[2] / "models/demo-tools.json"
 ONLY_X = ["--thinking", "disabled", "--logit-bias", f"{ord('x')}+100"]
-
-
-@pytest.fixture
-def model(tmp_path):
-    return random_checkpoint().write(tmp_path / "model.gguf")
 
 
 def test_the_demo_says_what_it_is_with_its_reasoning_set_apart():
@@ -71,43 +63,30 @@ def test_bad_inputs_are_named(model, tmp_path):
     assert "999" in refusal("run", "-m", model, "-p", "Hi", "--logit-bias", "999+1", status=2)
 
 
-class Terminal:
-    def __init__(self, *arguments):
-        self.process, self.descriptor = pty.fork()
-        if self.process == 0:
-            os.execve(PROGRAM, [PROGRAM, *map(str, arguments)], {**os.environ, "TERM": "xterm"})
-
-    def type(self, keys):
-        os.write(self.descriptor, keys.encode())
-
-    def read_until(self, text):
-        seen = b""
-        while text.encode() not in seen:
-            if not select.select([self.descriptor], [], [], 120)[0]:
-                os.kill(self.process, signal.SIGKILL)
-                pytest.fail(f"no {text!r} in {seen!r}")
-            seen += os.read(self.descriptor, 1)
-        return seen.decode()
-
-    def exit_status(self):
-        return os.waitstatus_to_exitcode(os.waitpid(self.process, 0)[1])
+def test_ctrl_c_ends_a_piped_chat(model):
+    command = [PROGRAM, "run", "-m", model, *ONLY_X]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(b"one\ntwo\n")
+        process.stdin.flush()
+        assert process.stdout.read(1) == b"x"
+        process.send_signal(signal.SIGINT)
+        _, notes = process.communicate()
+    assert (process.returncode, notes.count(b"generated")) == (130, 1)
 
 
-def test_ctrl_c_stops_the_answer_and_not_the_chat(model):
-    terminal = Terminal("run", "-m", model, *ONLY_X)
-    terminal.read_until("> ")
-    for _ in range(2):
-        terminal.type("go\r")
-        terminal.read_until("xxxx")
-        terminal.type("\x03")
-        terminal.read_until("generated")
-        terminal.read_until("> ")
-    # Ctrl-A moves to the start of the line.
-    terminal.type("exit\x01/\r")
-    assert terminal.exit_status() == 0
+@pytest.mark.parametrize(
+    ("ending", "last_words"),
+    [
+        (">/dev/full", "cannot write the output: No space left on device"),
+        (">&-", "cannot write the output: Bad file descriptor"),
+        ("<&-", "standard input: Bad file descriptor"),
+    ],
+)
+def test_a_broken_stream_ends_an_endless_chat(model, ending, last_words):
+    result = shell(f'yes | "$@" {ending}', "run", "-m", model, *ONLY_X)
+    assert (result.returncode, result.stderr.decode()) == (1, f"emtri: {last_words}\n")
 
 
-def test_the_models_escape_characters_do_not_reach_a_terminal(model):
-    terminal = Terminal("run", "-m", model, "-p", "Hi", "-n", 3, "--thinking", "disabled", "--logit-bias", "27+100")
-    assert terminal.read_until("generated").startswith("\ufffd" * 3)
-    assert terminal.exit_status() == 0
+def test_a_reader_that_leaves_ends_the_answer_quietly(model):
+    result = shell('"$@" | head -c 3; exit ${PIPESTATUS[0]}', "run", "-m", model, "-p", "Hi", *ONLY_X)
+    assert (result.returncode, result.stdout, result.stderr) == (128 + signal.SIGPIPE, b"xxx", b"")

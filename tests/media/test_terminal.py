@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from media_files import write_clip
-from program import emtri, output_of
+from program import emtri, output_of, shell
 
 RED_CIRCLE = Path(__file__).parents[2] / "models/demo-picture.png"
 RUN = ["run", "--temp", 0, "-t", 1]
@@ -23,6 +23,13 @@ def test_a_picture_and_a_video_are_described(tmp_path):
     frames = [np.asarray(triangle("blue", left)) for left in range(10, 40)]
     clip = write_clip(tmp_path / "clip.webm", frames, 10, "-codec", "libvpx")
     assert output_of(*RUN, "--video", clip, "-p", "What is this?") == "I see a blue triangle.\n"
+
+
+def test_pipes_serve_as_files(tmp_path):
+    clip = write_clip(tmp_path / "clip.mp4", [np.asarray(triangle("blue"))] * 2, 1, "-codec", "mpeg4")
+    answer = shell(f'"$@" --video <(cat {clip})', *RUN, "-p", "What is this?")
+    assert answer.stdout == b"I see a blue triangle.\n"
+    assert output_of(*RUN, "--image", "-", "-p", "What?", stdin=RED_CIRCLE.read_bytes()) == "I see a red circle.\n"
 
 
 def test_a_chat_attaches_files_however_their_paths_are_typed(tmp_path, monkeypatch):

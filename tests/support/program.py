@@ -14,6 +14,12 @@ def emtri(*arguments, stdin=b""):
     return subprocess.run([PROGRAM, *map(str, arguments)], input=stdin, capture_output=True, timeout=900, check=False)
 
 
+def shell(script, *arguments):
+    """Runs a line of bash, in which "$@" is the program with these arguments."""
+    command = ["bash", "-c", script, "bash", PROGRAM, *map(str, arguments)]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=900, check=False)
+
+
 def output_of(*arguments, stdin=b""):
     result = emtri(*arguments, stdin=stdin)
     assert result.returncode == 0, result.stderr.decode()
