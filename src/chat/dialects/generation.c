@@ -4,14 +4,27 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MAX_STOP_STRINGS = 64, MAX_STOP_BYTES = 1024, MAX_MODEL_BYTES = 1024 };
+enum { MAX_STOP_STRINGS = 64, MAX_STOP_BYTES = 1024, MAX_NAME_BYTES = 1024 };
 
+#define USE_FORMAT "use a JSON Schema as the answer's format"
 #define OTHER_SAMPLERS "the samplers are temperature, top_k, top_p, min_p and the penalties"
 
 static const em_unsupported unsupported[] = {
     {"n", 1, "send one request for each choice"},
     {"best_of", 1, "send one request for each choice"},
-    {"grammar", 0, "use a JSON Schema as the answer's format"},
+    {"n_cmpl", 1, "send one request for each choice"},
+    {"grammar", 0, USE_FORMAT},
+    {"structured_outputs", 0, USE_FORMAT},
+    {"guided_json", 0, USE_FORMAT},
+    {"guided_choice", 0, USE_FORMAT},
+    {"guided_regex", 0, USE_FORMAT},
+    {"guided_grammar", 0, USE_FORMAT},
+    {"lora", 0, "merge the adapter into the model"},
+    {"min_tokens", 0, "use ignore_eos"},
+    {"stop_token_ids", 0, "use stop"},
+    {"bad_words", 0, "use logit_bias"},
+    {"allowed_token_ids", 0, "use logit_bias"},
+    {"use_beam_search", 0, OTHER_SAMPLERS},
     {"n_probs", 0, "use logprobs"},
     {"mirostat", 0, OTHER_SAMPLERS},
     {"typical_p", 1, OTHER_SAMPLERS},
@@ -19,6 +32,27 @@ static const em_unsupported unsupported[] = {
     {"xtc_probability", 0, OTHER_SAMPLERS},
     {"dynatemp_range", 0, OTHER_SAMPLERS},
 };
+
+// Whether llama-server's list has the samplers that are always on here, in its default order. Some clients always send
+// it.
+static bool is_usual_order(const json_t *samplers) {
+    static const char *const usual[] = {"top_k", "top_p", "min_p", "temperature"};
+    size_t found = 0;
+    for (size_t i = 0; i < json_array_size(samplers) && found < EM_COUNT(usual); i++)
+        found += em_is_text(json_array_get(samplers, i), usual[found]);
+    return found == EM_COUNT(usual);
+}
+
+static emtri_status refuse_other_samplers(const json_t *body, emtri_error *error) {
+    static const char *const on_if_positive[] = {"top_n_sigma", "adaptive_target"};
+    for (size_t i = 0; i < EM_COUNT(on_if_positive); i++)
+        if (json_number_value(em_field(body, on_if_positive[i])) > 0)
+            return EM_REFUSE(error, "%s is not supported; " OTHER_SAMPLERS, on_if_positive[i]);
+    const json_t *samplers = em_field(body, "samplers");
+    if (samplers && !is_usual_order(samplers))
+        return EM_REFUSE(error, "samplers cannot be reordered or left out; turn one off by its own value");
+    return EMTRI_OK;
+}
 
 const char *em_keep(em_request *request, json_t *string) {
     return json_array_append(request->kept, string) == 0 ? json_string_value(string) : NULL;
@@ -30,14 +64,15 @@ static bool is_short_text(const json_t *value, size_t most_bytes) {
     return text.data && text.length <= most_bytes && strlen(text.data) == text.length;
 }
 
-static emtri_status read_model(em_request *request, const json_t *body, emtri_error *error) {
-    json_t *model = em_json_member(body, "model");
-    if (!model)
+static emtri_status read_name(em_request *request, const char **name, const json_t *body, const char *key,
+                              emtri_error *error) {
+    json_t *given = em_json_member(body, key);
+    if (!given)
         return EMTRI_OK;
-    if (!is_short_text(model, MAX_MODEL_BYTES))
-        return EM_REFUSE(error, "model must be a string of at most %d bytes, without NUL", MAX_MODEL_BYTES);
-    request->result.model = em_keep(request, model);
-    return request->result.model ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
+    if (!is_short_text(given, MAX_NAME_BYTES))
+        return EM_REFUSE(error, "%s must be a string of at most %d bytes, without NUL", key, MAX_NAME_BYTES);
+    *name = em_keep(request, given);
+    return *name ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
 }
 
 static emtri_status read_limit(int *max_tokens, const json_t *body, emtri_error *error) {
@@ -150,7 +185,9 @@ static emtri_status read_sampling(emtri_sampling *sampling, const json_t *body, 
 emtri_status em_read_generation(em_request *request, const json_t *body, emtri_error *error) {
     emtri_request *result = &request->result;
     EM_TRY(em_refuse_unsupported(body, unsupported, EM_COUNT(unsupported), error));
-    EM_TRY(read_model(request, body, error));
+    EM_TRY(refuse_other_samplers(body, error));
+    EM_TRY(read_name(request, &result->model, body, "model", error));
+    EM_TRY(read_name(request, &result->reply.cache_scope, body, "cache_salt", error));
     EM_TRY(em_read_boolean(&result->stream, body, "stream", error));
     EM_TRY(em_read_boolean(&result->include_usage, body, "stream_options.include_usage", error));
     EM_TRY(em_read_boolean(&result->return_progress, body, "return_progress", error));
