@@ -44,6 +44,11 @@ typedef struct {
 
 #define EMTRI_CUSTOM_INPUT "input"
 
+// That text, from a call's whole arguments. If the model wrote other ones, it is those as they are, so that the tool
+// can tell it so. Free `*input` with emtri_free.
+emtri_status emtri_custom_input(const char *arguments, size_t length, char **input, size_t *input_length,
+                                emtri_error *error);
+
 // Unknown members are ignored and null counts as absent. An option that would not be honoured is refused.
 emtri_status emtri_request_parse(emtri_request **request, emtri_dialect dialect, const char *json, size_t length,
                                  const emtri_vocabulary *vocabulary, const emtri_request_options *options,
