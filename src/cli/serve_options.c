@@ -29,14 +29,21 @@ static em_text_list media_hosts;
 static int media_cache_mib = NOT_GIVEN;
 static int thinking;
 
-// Cuts `text` up where it is. The lines of a file may be comments.
+static char *trimmed(char *text) {
+    while (isspace((unsigned char)*text))
+        text++;
+    for (size_t length = strlen(text); length > 0 && isspace((unsigned char)text[length - 1]);)
+        text[--length] = '\0';
+    return text;
+}
+
+// Cuts `text` up where it is. A space inside an item stays, or each word of a key would be a key. The lines of a file
+// may be comments.
 static bool add_items(const em_option *option, char *text, bool is_file) {
-    const char *separators = is_file ? "\n" : ", ";
-    for (char *item = strtok(text, separators); item; item = strtok(NULL, separators)) {
-        item += strspn(item, " \t");
-        if (is_file)
-            item[item[0] == '#' ? 0 : strcspn(item, " \t")] = '\0';
-        if (*item && !em_read_text_list(option, item))
+    const char *separators = is_file ? "\r\n" : ",\r\n";
+    for (char *piece = strtok(text, separators); piece; piece = strtok(NULL, separators)) {
+        const char *item = trimmed(piece);
+        if (*item && !(is_file && *item == '#') && !em_read_text_list(option, item))
             return false;
     }
     return true;
@@ -53,15 +60,29 @@ static bool add_some_items(const em_option *option, char *text, bool is_file) {
     return list->count > count;
 }
 
+// The list keeps a copy, to the program's end.
 static bool read_comma_list(const em_option *option, const char *text) {
-    return add_some_items(option, (char *)text, false); // it is one of main's arguments, which may be written to
+    char *copy = strdup(text);
+    if (!copy)
+        exit(EM_FAILURE("out of memory"));
+    const bool added = add_some_items(option, copy, false);
+    if (!added)
+        free(copy);
+    return added;
+}
+
+// Every user of the machine can read a process's arguments, so the keys are blotted out there.
+static bool read_keys(const em_option *option, const char *text) {
+    const bool added = read_comma_list(option, text);
+    memset((char *)text, '*', strlen(text)); // it is one of main's arguments, which may be written to
+    return added;
 }
 
 const em_option em_serve_options[] = {
     {"--host", "HOST", "the address to listen on (default: 127.0.0.1)", em_read_text, .target = &host},
     {"--port", "PORT", "0 takes a free one (default: 8080)", em_read_int, &port, 0, 65535},
     {"-a, --alias", "NAME", "the model's name in /v1/models; requests may use any", em_read_text, .target = &alias},
-    {"--api-key", "KEY[,KEY]", "require one of these keys (also: EMTRI_API_KEY)", read_comma_list, .target = &keys},
+    {"--api-key", "KEY[,KEY]", "require one of these keys (also: EMTRI_API_KEY)", read_keys, .target = &keys},
     {"--api-key-file", "FILE", "the same, with one key on each line", em_read_text, .target = &key_path},
     {"--cors-origins", "ORIGIN[,ORIGIN]", "let web pages of these origins call the server; * is any", read_comma_list,
      .target = &origins},
@@ -141,26 +162,27 @@ const em_option em_llama_server_options[] = {
 
 // ---- What they came to ----
 
+static int read_key_file(const char *path) {
+    EM_PROCEED(em_read_text_input(&key_file, path));
+    // In UTF-16, a NUL would end the first key after one letter.
+    if (strlen(key_file.data) != key_file.length)
+        return EM_FAILURE("%s: the file has NUL bytes; save it as UTF-8", path);
+    return add_some_items(&(em_option){.names = path, .target = &keys}, key_file.data, true) ? EXIT_SUCCESS
+                                                                                             : EXIT_USAGE;
+}
+
+// With llama-server's variables too, a server that took its place is never open by surprise.
 static int gather_keys(void) {
-    if (key_path) {
-        EM_PROCEED(em_read_text_input(&key_file, key_path));
-        if (!add_some_items(&(em_option){.names = key_path, .target = &keys}, key_file.data, true))
-            return EXIT_USAGE;
-    }
-    // With llama-server's variable too, a server that took its place is never open by surprise.
+    if (key_path)
+        return read_key_file(key_path);
     static const char *const variables[] = {"EMTRI_API_KEY", "LLAMA_API_KEY"};
-    static char *copies[sizeof variables / sizeof *variables];
     for (size_t i = 0; i < sizeof variables / sizeof *variables && keys.count == 0; i++) {
         const char *value = getenv(variables[i]);
-        if (!value)
-            continue;
-        copies[i] = strdup(value);
-        if (!copies[i])
-            return EM_FAILURE("out of memory");
-        if (!add_some_items(&(em_option){.names = variables[i], .target = &keys}, copies[i], false))
+        if (value && !read_comma_list(&(em_option){.names = variables[i], .target = &keys}, value))
             return EXIT_USAGE;
     }
-    return EXIT_SUCCESS;
+    const char *path = getenv("LLAMA_ARG_API_KEY_FILE");
+    return path && keys.count == 0 ? read_key_file(path) : EXIT_SUCCESS;
 }
 
 static em_names names_of(const em_text_list *list) {

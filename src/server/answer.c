@@ -1,6 +1,7 @@
 #include "answer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -17,11 +18,9 @@ bool em_answer_start(em_answer *answer) {
         return false;
     snprintf(answer->id, sizeof answer->id, "%08" PRIx32 "%08" PRIx32 "%08" PRIx32, random[0], random[1], random[2]);
     answer->created = time(NULL);
-    if (!em_text_open(&answer->out) || !em_text_open(&answer->draws))
-        return false;
     if (answer->request->stream && answer->writer->begin)
         answer->writer->begin(answer);
-    return true;
+    return !answer->out.failed;
 }
 
 void em_answer_free(em_answer *answer) {
@@ -67,13 +66,10 @@ static void append(em_answer *answer, const emtri_event *event) {
         return;
     if (item->sent == item->text.length)
         answer->held_since = emtri_seconds();
-    fwrite(event->text, 1, event->length, item->text.file);
-    if (!em_text_sync(&item->text)) {
-        answer->out.failed = true;
-        return;
-    }
+    em_text_add(&item->text, event->text, event->length);
+    answer->out.failed |= item->text.failed;
     const size_t held = item->text.length - item->sent;
-    if (prefix_bytes(item->text.data + item->sent, held, SHORTEST_DELTA - 1) < held)
+    if (prefix_bytes(em_text_bytes(&item->text) + item->sent, held, SHORTEST_DELTA - 1) < held)
         send_held_text(answer);
 }
 
@@ -85,7 +81,6 @@ static void close_item(em_answer *answer, bool call_has_ended) {
         return;
     send_held_text(answer);
     answer->open = NULL;
-    answer->out.failed |= !em_text_close(&item->text);
     item->complete = item->kind != EM_ITEM_CALL || call_has_ended;
     if (item->complete && answer->request->stream && answer->writer->close)
         answer->writer->close(answer, item);
@@ -101,10 +96,8 @@ static em_item *create_item(const em_answer *answer, em_item_kind kind, const ch
         (em_item){.kind = kind, .index = answer->item_count, .call_index = answer->call_count, .name = strdup(name)};
     // The index comes first, for clients that shorten ids.
     snprintf(item->id, sizeof item->id, "%s%d%s", prefixes[kind], item->index, answer->id);
-    if (item->name && em_text_open(&item->text) && em_text_sync(&item->text))
+    if (item->name)
         return item;
-    em_text_free(&item->text);
-    free(item->name);
     free(item);
     return NULL;
 }
@@ -145,8 +138,8 @@ static void take_token(em_answer *answer, const emtri_event *event) {
         return;
     em_draw draw = {.drawn = event->chances[0], .likeliest_count = event->chance_count - 1};
     memcpy(draw.likeliest, event->chances + 1, draw.likeliest_count * sizeof *draw.likeliest);
-    fwrite(&draw, sizeof draw, 1, answer->draws.file);
-    answer->out.failed |= !em_text_sync(&answer->draws);
+    em_text_add(&answer->draws, &draw, sizeof draw);
+    answer->out.failed |= answer->draws.failed;
 }
 
 static void take_progress(em_answer *answer, const emtri_event *event) {
@@ -200,9 +193,7 @@ void em_answer_take(em_answer *answer, const emtri_event *event) {
 
 void em_answer_fail(em_answer *answer, const em_problem *problem, emtri_dialect dialect) {
     send_held_text(answer);
-    if (!answer->request->stream)
-        em_text_json(&answer->out, em_problem_body(problem, dialect));
-    else if (answer->writer->fail)
+    if (answer->writer->fail)
         answer->writer->fail(answer, problem);
     else
         em_text_event(&answer->out, em_problem_body(problem, dialect));
@@ -218,19 +209,13 @@ const em_draw *em_answer_take_draws(em_answer *answer, size_t *count) {
 }
 
 json_t *em_answer_joined(const em_answer *answer, em_item_kind kind) {
-    em_text joined;
-    if (!em_text_open(&joined))
-        return NULL;
+    em_text joined = {0};
     for (const em_item *item = answer->first; item; item = item->next)
         if (item->kind == kind)
-            fwrite(item->text.data, 1, item->text.length, joined.file);
-    json_t *string = em_text_close(&joined) ? json_stringn(joined.data, joined.length) : NULL;
+            em_text_add(&joined, item->text.data, item->text.length);
+    json_t *string = em_text_string(&joined);
     em_text_free(&joined);
     return string;
-}
-
-json_t *em_item_string(const em_item *item) {
-    return json_stringn(item->text.data, item->text.length);
 }
 
 bool em_answer_is_cut(const em_answer *answer) {

@@ -43,7 +43,6 @@ typedef struct em_writer {
     void (*whole)(em_answer *answer);
 } em_writer;
 
-// It must not move.
 struct em_answer {
     const em_writer *writer;
     const emtri_request *request;
@@ -74,7 +73,7 @@ void em_answer_take(em_answer *answer, const emtri_event *event);
 void em_answer_release(em_answer *answer);
 // Ends the open item and begins an empty one.
 void em_answer_open(em_answer *answer, em_item_kind kind, const char *name);
-// Ends an answer whose headers have been sent.
+// Ends a stream with an error.
 void em_answer_fail(em_answer *answer, const em_problem *problem, emtri_dialect dialect);
 
 // ---- For writers ----
@@ -83,7 +82,6 @@ void em_answer_fail(em_answer *answer, const em_problem *problem, emtri_dialect 
 const em_draw *em_answer_take_draws(em_answer *answer, size_t *count);
 // The texts of all items of a kind, as one string.
 json_t *em_answer_joined(const em_answer *answer, em_item_kind kind);
-json_t *em_item_string(const em_item *item);
 // Whether a limit ended it.
 bool em_answer_is_cut(const em_answer *answer);
 // The stop string that ended it, or NULL.

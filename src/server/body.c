@@ -33,7 +33,7 @@ bool em_body_begin(em_body *body, em_body_room *room, const char *content_length
     } else if (strcasecmp(encoding, "identity") != 0) {
         return em_set_problem(problem, 415, "the Content-Encoding must be gzip or none");
     }
-    return em_text_open(&body->text) || em_set_out_of_memory(problem);
+    return true;
 }
 
 static bool store(em_body *body, const void *bytes, size_t length, em_problem *problem) {
@@ -44,7 +44,8 @@ static bool store(em_body *body, const void *bytes, size_t length, em_problem *p
     if (atomic_fetch_add(&body->room->total_bytes, length) + length > max_total_mib << 20)
         return em_set_problem(problem, 429, "the bodies of the open requests have reached the limit of %zu MiB",
                               max_total_mib);
-    return fwrite(bytes, 1, length, body->text.file) == length || em_set_out_of_memory(problem);
+    em_text_add(&body->text, bytes, length);
+    return !body->text.failed || em_set_out_of_memory(problem);
 }
 
 static bool gunzip(em_body *body, const char *bytes, size_t length, em_problem *problem) {
@@ -58,6 +59,8 @@ static bool gunzip(em_body *body, const char *bytes, size_t length, em_problem *
         inflater->next_out = plain;
         inflater->avail_out = sizeof plain;
         const int result = inflate(inflater, Z_NO_FLUSH);
+        if (result == Z_MEM_ERROR)
+            return em_set_out_of_memory(problem);
         if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
             return em_set_problem(problem, 400, "the request's body is not valid gzip");
         body->gzip_ended = result == Z_STREAM_END;
@@ -83,10 +86,9 @@ bool em_body_take(em_body *body, const char *bytes, size_t length, em_problem *p
     return taken;
 }
 
-bool em_body_end(em_body *body, em_problem *problem) {
-    if (body->is_gzip && !body->gzip_ended)
-        return em_set_problem(problem, 400, "the request's body ends in the middle of its gzip data");
-    return em_text_close(&body->text) || em_set_out_of_memory(problem);
+bool em_body_end(const em_body *body, em_problem *problem) {
+    return !body->is_gzip || body->gzip_ended ||
+           em_set_problem(problem, 400, "the request's body ends in the middle of its gzip data");
 }
 
 bool em_body_skip(em_body *body, size_t length) {

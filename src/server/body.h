@@ -30,7 +30,7 @@ bool em_body_begin(em_body *body, em_body_room *room, const char *content_length
                    em_problem *problem);
 bool em_body_take(em_body *body, const char *bytes, size_t length, em_problem *problem);
 // After this the body is in `text`.
-bool em_body_end(em_body *body, em_problem *problem);
+bool em_body_end(const em_body *body, em_problem *problem);
 
 // For a body that is not wanted, or its rest. False once that is too long to wait for.
 bool em_body_skip(em_body *body, size_t length);

@@ -13,7 +13,9 @@ typedef struct {
     struct MHD_Connection *connection;
     const char *path;
     const em_route *route; // NULL if there is none for the path
+    const char *key;       // NULL if none is needed
     em_body body;
+    em_text cache_scope; // what its request points to
     em_problem problem;
     bool is_preflight;
     bool is_active; // it counts in the server's `active`
@@ -39,7 +41,8 @@ const em_route *em_find_route(const char *path);
 const char *em_request_header(const em_exchange *exchange, const char *name);
 int em_exchange_socket(const em_exchange *exchange);
 
-// Parses the body in the route's dialect, as one of the server's `readers`. NULL with a problem.
+// Parses the body in the route's dialect, as one of the server's `readers`. NULL with a problem. The request's cache
+// scope lasts only as long as the exchange.
 emtri_request *em_read_request(em_exchange *exchange, bool prompt_only);
 // False with a problem. It may take long, so it runs outside the server's `readers`.
 bool em_load_media(em_exchange *exchange, const emtri_request *request);

@@ -2,6 +2,7 @@
 #include "answer.h"
 #include "handlers.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,7 +38,7 @@ static void log_end(const generation *run) {
         [EMTRI_FINISH_INTERRUPTED] = "interrupted",
     };
     const emtri_reply_summary *summary = &run->answer.summary;
-    if (!run->answer.finished) {
+    if (run->problem.status || !run->answer.finished) {
         fprintf(stderr, "emtri: %s: %s\n", run->route->path,
                 run->problem.status ? run->problem.error.message : "the client left");
         return;
@@ -75,7 +76,7 @@ static bool take_event(generation *run) {
     if (event)
         em_answer_take(&run->answer, event);
     em_answer_release(&run->answer);
-    if (!em_text_sync(&run->answer.out)) {
+    if (run->answer.out.failed) {
         run->is_broken = true;
         return em_set_out_of_memory(&run->problem);
     }
@@ -90,22 +91,32 @@ static void wait_for_output(generation *run, double seconds) {
             close_stream(run);
 }
 
+// A client reads JSON under status 200 as an answer, so a plain request gets the cause as bare text.
+static void report_failure(generation *run) {
+    if (run->request->stream) {
+        em_answer_fail(&run->answer, &run->problem, run->route->dialect);
+        return;
+    }
+    em_text_put(&run->answer.out, "error: ");
+    em_text_put(&run->answer.out, run->problem.error.message);
+    em_text_put(&run->answer.out, "\n");
+}
+
 // Replaces the output that has been handed over. It stays empty only at the end.
 static void refill(generation *run) {
     em_answer *answer = &run->answer;
-    rewind(answer->out.file);
-    em_text_sync(&answer->out);
+    answer->out.length = 0;
     run->handed_over = 0;
     if (!run->stream)
         return;
     wait_for_output(run, run->server->options.ping_seconds);
     if (run->problem.status)
-        em_answer_fail(answer, &run->problem, run->route->dialect);
+        report_failure(run);
     else if (answer->out.length == 0 && run->request->stream)
         answer->writer->ping(answer);
     else if (answer->out.length == 0)
-        fputc(' ', answer->out.file);
-    run->is_broken |= !em_text_sync(&answer->out);
+        em_text_put(&answer->out, " ");
+    run->is_broken |= answer->out.failed;
 }
 
 static ssize_t read_output(void *user, uint64_t position, char *block, size_t capacity) {
@@ -117,16 +128,20 @@ static ssize_t read_output(void *user, uint64_t position, char *block, size_t ca
     if (run->is_broken)
         return MHD_CONTENT_READER_END_WITH_ERROR;
     const size_t left = out->length - run->handed_over;
+    // Unless a failed plain answer breaks off, clients that do not parse it take it for a success.
+    if (left == 0)
+        return run->problem.status && !run->request->stream ? MHD_CONTENT_READER_END_WITH_ERROR
+                                                            : MHD_CONTENT_READER_END_OF_STREAM;
     const size_t length = left < capacity ? left : capacity;
     memcpy(block, out->data + run->handed_over, length);
     run->handed_over += length;
-    return length > 0 ? (ssize_t)length : MHD_CONTENT_READER_END_OF_STREAM;
+    return (ssize_t)length;
 }
 
 // The response takes over the generation.
 static enum MHD_Result respond_in_pieces(em_exchange *exchange, generation *run) {
     const char *content_type = run->request->stream ? "text/event-stream; charset=utf-8" : EM_JSON_TYPE;
-    run->is_broken = !em_text_sync(&run->answer.out);
+    run->is_broken = run->answer.out.failed;
     struct MHD_Response *response =
         MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_output, run, free_generation);
     if (response)
@@ -201,6 +216,6 @@ enum MHD_Result em_handle_generation(em_exchange *exchange) {
     if (!run->request || (run->problem.status && !fails_in_stream(run)) || !start_answer(run))
         return refuse(exchange, run);
     if (run->problem.status)
-        em_answer_fail(&run->answer, &run->problem, run->route->dialect);
+        report_failure(run);
     return run->request->stream ? respond_in_pieces(exchange, run) : respond_plainly(exchange, run);
 }

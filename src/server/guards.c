@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 static bool is_listed(em_names names, const char *name) {
     for (int i = 0; i < names.count; i++)
@@ -53,15 +54,20 @@ static bool is_same_secret(const char *secret, const char *given) {
     return difference == 0;
 }
 
-static bool is_key(em_names keys, const char *given) {
-    bool found = false;
+static const char *find_key(em_names keys, const char *given) {
+    const char *found = NULL;
     for (int i = 0; given && i < keys.count; i++)
-        found |= is_same_secret(keys.items[i], given);
+        if (is_same_secret(keys.items[i], given))
+            found = keys.items[i];
     return found;
 }
 
-bool em_check_key(const em_server *server, const char *authorization, const char *api_key, em_problem *problem) {
+bool em_check_key(const em_server *server, const char *authorization, const char *api_key, const char **key,
+                  em_problem *problem) {
     const em_names keys = server->options.keys;
-    return keys.count == 0 || is_key(keys, after_prefix(authorization, "Bearer ")) || is_key(keys, api_key) ||
+    *key = find_key(keys, after_prefix(authorization, "Bearer "));
+    if (!*key)
+        *key = find_key(keys, api_key);
+    return *key || keys.count == 0 ||
            em_set_problem(problem, 401, "the API key is missing or wrong; send it as a bearer token or in x-api-key");
 }

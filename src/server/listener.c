@@ -6,15 +6,17 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+enum { LOOPBACK_NETWORK = 127 };
 static const double linger_seconds = 2;
 
 bool em_is_loopback_address(const char *text) {
     struct in_addr four;
     struct in6_addr six;
     if (inet_pton(AF_INET, text, &four) == 1)
-        return ntohl(four.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+        return ntohl(four.s_addr) >> 24 == LOOPBACK_NETWORK;
     return inet_pton(AF_INET6, text, &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);
 }
 
@@ -70,8 +72,13 @@ emtri_status em_listen(em_listener *listener, const char *host, int port, emtri_
     return EMTRI_ERROR_ARGUMENT;
 }
 
+static bool becomes_readable(int socket, int milliseconds) {
+    return poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, milliseconds) > 0;
+}
+
 bool em_peer_has_left(int socket) {
-    return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
+    char byte;
+    return becomes_readable(socket, 0) && recv(socket, &byte, 1, MSG_PEEK) <= 0;
 }
 
 void em_linger(int socket) {
@@ -80,8 +87,8 @@ void em_linger(int socket) {
     const double deadline = emtri_seconds() + linger_seconds;
     for (;;) {
         const int milliseconds = (int)(1000 * (deadline - emtri_seconds()));
-        if (milliseconds <= 0 || poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, milliseconds) <= 0 ||
-            recv(socket, discarded, sizeof discarded, MSG_DONTWAIT) <= 0)
+        if (milliseconds <= 0 || !becomes_readable(socket, milliseconds) ||
+            recv(socket, discarded, sizeof discarded, 0) <= 0)
             return;
     }
 }

@@ -1,6 +1,8 @@
 // Loads a request's pictures and video on the connection's thread, for as long as the client is there.
 #include "exchange.h"
 
+#include <stdio.h>
+
 static void log_warning(void *user, const char *message) {
     const em_exchange *exchange = user;
     fprintf(stderr, "emtri: %s: %s\n", exchange->route->path, message);

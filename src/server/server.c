@@ -2,6 +2,7 @@
 #include "exchange.h"
 #include "guards.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,8 +22,9 @@ static bool check_route(em_exchange *exchange, const char *method) {
 }
 
 static bool check_key(em_exchange *exchange) {
-    return exchange->route->is_public || em_check_key(exchange->server, em_request_header(exchange, "Authorization"),
-                                                      em_request_header(exchange, "x-api-key"), &exchange->problem);
+    return exchange->route->is_public ||
+           em_check_key(exchange->server, em_request_header(exchange, "Authorization"),
+                        em_request_header(exchange, "x-api-key"), &exchange->key, &exchange->problem);
 }
 
 static bool check_headers(em_exchange *exchange, const char *method) {
@@ -113,6 +115,7 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
     if (exchange->is_active)
         atomic_fetch_sub(&exchange->server->active, 1);
     em_body_free(&exchange->body);
+    em_text_free(&exchange->cache_scope);
     free(exchange);
     *state = NULL;
 }

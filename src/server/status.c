@@ -89,7 +89,7 @@ enum MHD_Result em_handle_slots(em_exchange *exchange) {
 }
 
 // What llama-server has too bears its name, so that a dashboard made for it works.
-static void write_metrics(FILE *out, const emtri_service_stats *stats, const em_server *server) {
+static void write_metrics(em_text *out, const emtri_service_stats *stats, const em_server *server) {
     const emtri_media_loader_stats media = emtri_media_loader_read_stats(server->options.loader);
     const struct {
         const char *name, *type, *help;
@@ -122,16 +122,16 @@ static void write_metrics(FILE *out, const emtri_service_stats *stats, const em_
         {"emtri:media_reused_total", "counter", "Those that had been decoded before.", (double)media.reused},
         {"emtri:media_cache_bytes", "gauge", "Size of the decoded ones that are kept.", (double)media.cached_bytes},
     };
-    for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++)
-        fprintf(out, "# HELP %s %s\n# TYPE %s %s\n%s %.15g\n", metrics[i].name, metrics[i].help, metrics[i].name,
-                metrics[i].type, metrics[i].name, metrics[i].value);
+    for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++) {
+        em_text_format(out, "# HELP %s %s\n", metrics[i].name, metrics[i].help);
+        em_text_format(out, "# TYPE %s %s\n", metrics[i].name, metrics[i].type);
+        em_text_format(out, "%s %.15g\n", metrics[i].name, metrics[i].value);
+    }
 }
 
 enum MHD_Result em_handle_metrics(em_exchange *exchange) {
-    em_text text;
-    if (!em_text_open(&text))
-        return em_respond_out_of_memory(exchange);
+    em_text text = {0};
     const emtri_service_stats stats = emtri_service_read_stats(exchange->server->service, NULL, 0);
-    write_metrics(text.file, &stats, exchange->server);
+    write_metrics(&text, &stats, exchange->server);
     return em_respond_text(exchange, "text/plain; version=0.0.4; charset=utf-8", &text);
 }

@@ -2,39 +2,71 @@
 
 #include "emtri.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_CAPACITY = 256 };
 
 // Our numbers are floats and timings, and more digits would show 0.95 as 0.949999988.
 enum { JSON_FLAGS = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(7) };
 
-bool em_text_open(em_text *text) {
-    *text = (em_text){0};
-    text->file = open_memstream(&text->data, &text->length);
-    return text->file != NULL;
+static bool make_room(em_text *text, size_t length) {
+    if (length <= text->capacity - text->length)
+        return true;
+    const size_t capacity = text->length + length + text->capacity + FIRST_CAPACITY;
+    char *data = realloc(text->data, capacity);
+    if (!data)
+        return false;
+    text->data = data;
+    text->capacity = capacity;
+    return true;
 }
 
-bool em_text_sync(em_text *text) {
-    if (text->file)
-        text->failed |= fflush(text->file) != 0 || ferror(text->file);
-    return !text->failed;
+void em_text_add(em_text *text, const void *bytes, size_t length) {
+    text->failed = text->failed || !make_room(text, length);
+    if (text->failed || length == 0)
+        return;
+    memcpy(text->data + text->length, bytes, length);
+    text->length += length;
 }
 
-bool em_text_close(em_text *text) {
-    em_text_sync(text);
-    if (text->file)
-        text->failed |= fclose(text->file) != 0 || !text->data;
-    text->file = NULL;
-    return !text->failed;
+void em_text_put(em_text *text, const char *string) {
+    em_text_add(text, string, strlen(string));
+}
+
+void em_text_format(em_text *text, const char *format, ...) {
+    char piece[256];
+    va_list values;
+    va_start(values, format);
+    const size_t length = vsnprintf(piece, sizeof piece, format, values);
+    va_end(values);
+    text->failed |= length >= sizeof piece;
+    em_text_add(text, piece, length);
+}
+
+const char *em_text_bytes(const em_text *text) {
+    return text->data ? text->data : "";
+}
+
+json_t *em_text_string(const em_text *text) {
+    return text->failed ? NULL : json_stringn(em_text_bytes(text), text->length);
 }
 
 void em_text_free(em_text *text) {
-    em_text_close(text);
     free(text->data);
     *text = (em_text){0};
 }
 
+static int add_dumped(const char *bytes, size_t length, void *text) {
+    em_text_add(text, bytes, length);
+    return 0;
+}
+
 static void dump(em_text *text, json_t *value, size_t flags) {
-    text->failed |= json_dumpf(value, text->file, flags) != 0;
+    if (json_dump_callback(value, add_dumped, text, flags) != 0)
+        text->failed = true;
     json_decref(value);
 }
 
@@ -49,10 +81,10 @@ void em_text_members(em_text *text, json_t *value) {
 void em_text_event(em_text *text, json_t *value) {
     const char *name = json_string_value(json_object_get(value, "type"));
     if (name)
-        fprintf(text->file, "event: %s\n", name);
-    fputs("data: ", text->file);
+        em_text_format(text, "event: %s\n", name);
+    em_text_put(text, "data: ");
     em_text_json(text, value);
-    fputs("\n\n", text->file);
+    em_text_put(text, "\n\n");
 }
 
 json_t *em_repaired_string(const char *bytes, size_t length) {

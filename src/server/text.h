@@ -3,22 +3,22 @@
 
 #include <jansson.h>
 #include <stdbool.h>
-#include <stdio.h>
 
-// It must not move while it is open. `data` and `length` are current after em_text_sync.
+// It starts zeroed. This is no open_memstream, whose ferror does not tell of a write that found no memory.
 typedef struct {
-    FILE *file;
-    char *data;
-    size_t length;
-    bool failed; // memory ran out
+    char *data; // without a final NUL; NULL while nothing was added
+    size_t length, capacity;
+    bool failed; // something was lost, since memory ran out
 } em_text;
 
-bool em_text_open(em_text *text);
-// False once anything was lost.
-bool em_text_sync(em_text *text);
-// Syncs for the last time, and keeps the data.
-bool em_text_close(em_text *text);
-// Does nothing to a zeroed text.
+void em_text_add(em_text *text, const void *bytes, size_t length);
+void em_text_put(em_text *text, const char *string);
+// For short pieces, of under 256 bytes.
+__attribute__((format(printf, 2, 3))) void em_text_format(em_text *text, const char *format, ...);
+// Never NULL.
+const char *em_text_bytes(const em_text *text);
+// NULL if memory runs out, or did.
+json_t *em_text_string(const em_text *text);
 void em_text_free(em_text *text);
 
 // Both take over the reference, which is NULL if memory ran out. The second leaves out the outermost brackets.

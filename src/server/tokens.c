@@ -5,9 +5,7 @@
 typedef bool answer_writer(em_text *out, const emtri_request *request, const em_server *server, em_problem *problem);
 
 static enum MHD_Result answer_with(em_exchange *exchange, answer_writer *write, bool needs_media) {
-    em_text out;
-    if (!em_text_open(&out))
-        return em_respond_out_of_memory(exchange);
+    em_text out = {0};
     emtri_request *request = em_read_request(exchange, true);
     const bool is_ready = request && (!needs_media || em_load_media(exchange, request));
     sem_wait(&exchange->server->readers);
@@ -24,34 +22,39 @@ static enum MHD_Result answer_with(em_exchange *exchange, answer_writer *write, 
 static json_t *describe_piece(const emtri_vocabulary *vocabulary, int32_t token) {
     size_t length;
     const char *bytes = emtri_token_bytes(vocabulary, token, &length);
-    json_t *text = json_stringn(bytes, length);
-    return json_pack("{s:i, s:o}", "id", token, "piece", text ? text : em_byte_list(bytes, length));
+    json_t *piece = em_repaired_string(bytes, length);
+    if (json_string_length(piece) > length) { // U+FFFD is longer than the byte that it stands for
+        json_decref(piece);
+        piece = em_byte_list(bytes, length);
+    }
+    return json_pack("{s:i, s:o}", "id", token, "piece", piece);
 }
 
 // Item by item, since a list of millions would take much memory as one JSON value.
 static bool write_tokens(em_text *out, const emtri_request *request, const em_server *server, em_problem *problem) {
     (void)problem;
-    fputs("{\"tokens\":[", out->file);
+    em_text_put(out, "{\"tokens\":[");
     for (int i = 0; i < request->token_count; i++) {
         const int32_t token = request->tokens[i];
-        fputs(i > 0 ? "," : "", out->file);
-        em_text_json(out,
-                     request->with_pieces ? describe_piece(server->options.vocabulary, token) : json_integer(token));
+        em_text_put(out, i > 0 ? "," : "");
+        if (request->with_pieces)
+            em_text_json(out, describe_piece(server->options.vocabulary, token));
+        else
+            em_text_format(out, "%d", token);
     }
-    fputs("]}", out->file);
+    em_text_put(out, "]}");
     return true;
 }
 
 static bool write_content(em_text *out, const emtri_request *request, const em_server *server, em_problem *problem) {
-    em_text bytes;
-    if (!em_text_open(&bytes))
-        return em_set_out_of_memory(problem);
+    (void)problem;
+    em_text bytes = {0};
     for (int i = 0; i < request->token_count; i++) {
         size_t length;
         const char *piece = emtri_token_bytes(server->options.vocabulary, request->tokens[i], &length);
-        fwrite(piece, 1, length, bytes.file);
+        em_text_add(&bytes, piece, length);
     }
-    json_t *content = em_text_close(&bytes) ? em_repaired_string(bytes.data, bytes.length) : NULL;
+    json_t *content = bytes.failed ? NULL : em_repaired_string(em_text_bytes(&bytes), bytes.length);
     em_text_free(&bytes);
     em_text_json(out, json_pack("{s:o}", "content", content));
     return true;
@@ -71,8 +74,9 @@ static bool write_prompt(em_text *out, const emtri_request *request, const em_se
 static bool write_count(em_text *out, const emtri_request *request, const em_server *server, em_problem *problem) {
     int32_t *tokens;
     int count;
-    if (!em_succeeded(problem, emtri_service_prompt_tokens(server->service, request->conversation, &tokens, &count,
-                                                           &problem->error)))
+    if (!em_succeeded(problem,
+                      emtri_service_scoped_prompt_tokens(server->service, request->conversation,
+                                                         request->reply.cache_scope, &tokens, &count, &problem->error)))
         return false;
     emtri_free(tokens);
     em_text_json(out, json_pack("{s:s, s:i}", "object", "response.input_tokens", "input_tokens", count));

@@ -7,7 +7,7 @@ export async function startServer(...options) {
   const program = process.env.EMTRI_PROGRAM;
   if (!program) throw new Error("Set EMTRI_PROGRAM to the absolute path of the emtri program.");
   const child = spawn(program, ["serve", "--port", "0", "--threads", "1", "--temp", "0", ...options], {
-    env: { ...process.env, EMTRI_API_KEY: undefined, LLAMA_API_KEY: undefined },
+    env: { ...process.env, EMTRI_API_KEY: undefined, LLAMA_API_KEY: undefined, LLAMA_ARG_API_KEY_FILE: undefined },
     stdio: ["ignore", "ignore", "pipe"],
   });
   const closed = once(child, "close");

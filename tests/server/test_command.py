@@ -43,6 +43,10 @@ def test_options_set_the_defaults_of_requests(reciter_model):
     ("arguments", "cause"),
     [
         (["--rpc", "worker:50052"], "MPI"),
+        (["--ssl-key-file", "key.pem"], "unknown option"),
+        (["--lora", "adapter.gguf"], "unknown option"),
+        (["--grammar", "root ::= [a-z]"], "unknown option"),
+        (["--samplers", "temperature"], "unknown option"),
         (["--cache-ramm", "1"], "did you mean --cache-ram?"),
         (["--api-key", ""], "--api-key is empty"),
         (["-fa", "--api-key=secret"], "--flash-attn needs a value"),

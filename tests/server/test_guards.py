@@ -1,12 +1,13 @@
 """Who may use the server, and its limits."""
 
 import gzip
+import re
 import socket
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from scripts import CHAT, MESSAGES, reciting, request_for
+from scripts import CHAT, COMPLETIONS, MESSAGES, PATHS, reciting, request_for
 
 from server_process import LOOPBACK, Server, wait_until
 
@@ -48,14 +49,58 @@ def test_a_body_without_a_key_takes_no_memory(guarded):
 
 
 def test_keys_come_from_a_file_or_the_environment(reciter_model, tmp_path):
-    (tmp_path / "keys").write_bytes(b"# team\r\n\r\none\r\n two \r\n")
-    with Server("-m", reciter_model, "-t", 1, "--api-key-file", tmp_path / "keys") as server:
-        assert [status_with_key(server, key) for key in ("one", "two", "#", "")] == [200, 200, 401, 401]
-    for variable in "EMTRI_API_KEY", "LLAMA_API_KEY":
-        with Server("-m", reciter_model, "-t", 1, environment={variable: "three"}) as server:
-            assert [status_with_key(server, key) for key in ("three", "one")] == [200, 401]
+    def working_keys(*options, **environment):
+        with Server("-m", reciter_model, "-t", 1, *options, environment=environment) as server:
+            tried = ["one", "two", "two words", "last", "# team", "#", ""]
+            return [key for key in tried if status_with_key(server, key) == 200]
+
+    path = tmp_path / "clés d'équipe"
+    path.write_bytes(b"\xef\xbb\xbfone\r\n# team\r\n\r\n two words \r\nlast")
+    assert working_keys("--api-key-file", path) == ["one", "two words", "last"]
+    assert working_keys(LLAMA_ARG_API_KEY_FILE=str(path)) == ["one", "two words", "last"]
+    assert working_keys("--api-key", "one, two words") == ["one", "two words"]
+    assert working_keys(EMTRI_API_KEY="one\r") == working_keys(LLAMA_API_KEY="one") == ["one"]
     with pytest.raises(RuntimeError, match="EMTRI_API_KEY is empty"):
         Server("-m", reciter_model, "-t", 1, environment={"EMTRI_API_KEY": ""})
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "is empty"), (b"\xef\xbb\xbf# none\r\n \r\n", "is empty"), ("secret".encode("utf-16-le"), "UTF-8")],
+)
+def test_a_key_file_without_keys_does_not_leave_it_open(reciter_model, tmp_path, content, cause):
+    (tmp_path / "keys").write_bytes(content)
+    with pytest.raises(RuntimeError, match=cause):
+        Server("-m", reciter_model, "--api-key-file", tmp_path / "keys")
+
+
+def test_keys_are_not_in_the_process_list(guarded):
+    arguments = Path(f"/proc/{guarded.process.pid}/cmdline").read_text().split("\0")
+    assert set(arguments[arguments.index("--api-key") + 1]) == {"*"}
+
+
+def is_cached(server, path, key, **members):
+    body = request_for(path, "A secret prompt. " * 20, max_tokens=1, **members)
+    usage = server.request(path, body, {"x-api-key": key}).body
+    return not re.search(rb'"(cached_tokens|cache_read_input_tokens)":0', usage)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_keys_and_salts_share_no_cache(guarded, path):
+    scopes = [("first", path), ("second", path), ("first", f"{path} 2")]
+    for expected in False, True:
+        assert [is_cached(guarded, path, key, cache_salt=salt) for key, salt in scopes] == [expected] * len(scopes)
+
+
+def test_stored_pages_stay_with_their_key(random_model, tmp_path):
+    def hits(keys, *requests):
+        with Server("-m", random_model, "-t", 1, "--cache-dir", tmp_path / "cache", *keys) as server:
+            return [is_cached(server, COMPLETIONS, key, cache_salt=salt) for key, salt in requests]
+
+    assert hits([], ("", None), ("", "a")) == [False, False]
+    assert hits(["--api-key", "a"], ("a", None), ("a", ""), ("a", "a")) == [True, True, True]
+    assert hits(["--api-key", "a,b"], ("a", None)) == [False]
+    assert hits(["--api-key", "c,a"], ("c", None), ("a", None)) == [False, True]
 
 
 def test_a_foreign_origin_is_refused(server):

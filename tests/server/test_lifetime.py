@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 from contextlib import closing, contextmanager, suppress
+from http.client import IncompleteRead
 from itertools import islice
 
 import pytest
@@ -47,6 +48,12 @@ def occupied(server):
         yield
 
 
+def cancel_all(server):
+    server.process.send_signal(signal.SIGINT)
+    server.wait_for_log("stopping after")
+    server.process.send_signal(signal.SIGINT)
+
+
 def is_empty_event(path, event):
     if path == RESPONSES:
         return event["type"] == "response.in_progress"
@@ -73,6 +80,16 @@ def test_a_plain_request_that_waits_long_gets_its_headers_and_spaces(narrow):
         assert (response.status, response.read(3)) == (200, b"   ")
     assert json.loads(response.read())["usage"]["completion_tokens"] == 8
     connection.close()
+
+
+def test_a_plain_request_that_fails_after_its_headers_is_no_answer(random_model):
+    with start(random_model) as server, closing(server.send(CHAT, request_for(CHAT, **ENDLESS))) as connection:
+        response = connection.getresponse()
+        cancel_all(server)
+        with pytest.raises(IncompleteRead) as broken:
+            response.read()
+        assert (response.status, broken.value.partial.strip()) == (200, b"error: the server is shutting down")
+        assert server.process.wait(server.timeout) == 0
 
 
 def test_a_full_queue_gives_429_and_a_client_may_leave_it(narrow):
@@ -153,9 +170,7 @@ def test_a_second_signal_cancels_with_each_dialects_error(random_model):
     with start(random_model) as server, occupied(server):
         connections = [server.send(path, request_for(path, stream=True)) for path in (CHAT, RESPONSES, MESSAGES)]
         responses = [connection.getresponse() for connection in connections]
-        server.process.send_signal(signal.SIGINT)
-        server.wait_for_log("stopping after")
-        server.process.send_signal(signal.SIGINT)
+        cancel_all(server)
         chat, response, message = (list(read_events(response))[-1] for response in responses)
         assert (response["type"], message["type"]) == ("response.failed", "error")
         for ending in chat, response["response"], message:

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -33,10 +33,10 @@ def free_port() -> int:
         return int(holder.getsockname()[1])
 
 
-def read_events(response: http.client.HTTPResponse) -> Iterator[Any]:
+def read_events(lines: Iterable[bytes]) -> Iterator[Any]:
     """The data of each server-sent event: its JSON, or the string "[DONE]". An event's name must be its type."""
     name = None
-    for raw_line in response:
+    for raw_line in lines:
         field, _, value = raw_line.decode().rstrip("\n").partition(": ")
         if field == "event":
             name = value
@@ -123,13 +123,17 @@ class Client:
 class Server(Client):
     """`with Server("-m", model) as server:` runs $EMTRI_PROGRAM, or `program`, until the block ends."""
 
-    def __init__(self, *arguments: object, program: str | Path = "", environment: Headers = None) -> None:
+    def __init__(
+        self, *arguments: object, program: str | Path = "", environment: Headers = None, pipes: int | None = None
+    ) -> None:
+        """`pipes` is for its standard input and output."""
         command = [str(program or os.environ["EMTRI_PROGRAM"]), "serve", "--port", "0", *map(str, arguments)]
-        inherited = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
+        variables = {name: value for name, value in os.environ.items() if "_API_KEY" not in name}
+        variables |= environment or {}
         self._folder = tempfile.TemporaryDirectory(prefix="emtri-server-")
         self._log_path = Path(self._folder.name) / "log"
         with self._log_path.open("wb") as log:
-            self.process = subprocess.Popen(command, stderr=log, env={**inherited, **(environment or {})})
+            self.process = subprocess.Popen(command, stdin=pipes, stdout=pipes, stderr=log, env=variables)
         try:
             super().__init__(int(self.wait_for_log(r"listening on http://\S+:(\d+)")[1]))
             self.wait_for_log("ready: ", 3600)

@@ -37,7 +37,7 @@ static json_t *choice_of(const char *key, json_t *value, json_t *logprobs, const
 
 static json_t *describe_call(const em_item *item) {
     return json_pack("{s:s, s:s, s:{s:s, s:o}}", "id", item->id, "type", "function", "function", "name", item->name,
-                     "arguments", em_item_string(item));
+                     "arguments", em_text_string(&item->text));
 }
 
 // ---- Streamed ----
@@ -102,6 +102,7 @@ static void whole(em_answer *answer) {
         if (item->kind == EM_ITEM_CALL)
             calls = em_with_item(calls, describe_call(item));
     json_t *content = em_answer_joined(answer, EM_ITEM_TEXT);
+    answer->out.failed |= !content;
     json_t *message = json_pack("{s:s, s:o?, s:n, s:o*, s:o*}", "role", "assistant", "content",
                                 answer->call_count > 0 ? unless_empty(answer, content) : content, "refusal",
                                 "reasoning_content", unless_empty(answer, em_answer_joined(answer, EM_ITEM_REASONING)),

@@ -55,7 +55,7 @@ void em_end_chunks(em_answer *answer, const char *object, json_t *last_choice) {
         chunk = em_with_members(chunk, json_pack("{s:o}", "timings", em_timings(answer)));
     }
     em_text_event(&answer->out, chunk);
-    fputs("data: [DONE]\n\n", answer->out.file);
+    em_text_put(&answer->out, "data: [DONE]\n\n");
 }
 
 json_t *em_token_string(const em_answer *answer, int32_t token) {

@@ -43,8 +43,8 @@ static json_t *describe_block(const em_item *item) {
     if (item->kind == EM_ITEM_CALL)
         return json_pack("{s:s, s:s, s:s}", "type", "tool_use", "id", item->id, "name", item->name);
     if (item->kind == EM_ITEM_TEXT)
-        return json_pack("{s:s, s:o}", "type", "text", "text", em_item_string(item));
-    return json_pack("{s:s, s:o, s:s}", "type", "thinking", "thinking", em_item_string(item), "signature",
+        return json_pack("{s:s, s:o}", "type", "text", "text", em_text_string(&item->text));
+    return json_pack("{s:s, s:o, s:s}", "type", "thinking", "thinking", em_text_string(&item->text), "signature",
                      item->complete ? item->id : "");
 }
 
@@ -102,30 +102,30 @@ static void end(em_answer *answer) {
 
 // A call's arguments go in as the text that they are, since reading them would round or refuse some numbers.
 static void write_block(em_text *out, const em_item *item) {
-    fputc('{', out->file);
+    em_text_put(out, "{");
     em_text_members(out, describe_block(item));
     if (item->kind == EM_ITEM_CALL) {
-        fputs(",\"input\":", out->file);
-        fwrite(item->text.data, 1, item->text.length, out->file);
+        em_text_put(out, ",\"input\":");
+        em_text_add(out, item->text.data, item->text.length);
     }
-    fputc('}', out->file);
+    em_text_put(out, "}");
 }
 
 // A call that was cut off is left out, since its input could only be given as a whole object.
 static void whole(em_answer *answer) {
     em_text *out = &answer->out;
-    fputc('{', out->file);
+    em_text_put(out, "{");
     em_text_members(out, describe_message(answer));
-    fputs(",\"content\":[", out->file);
+    em_text_put(out, ",\"content\":[");
     const char *separator = "";
     for (const em_item *item = answer->first; item; item = item->next) {
         if (!item->complete)
             continue;
-        fputs(separator, out->file);
+        em_text_put(out, separator);
         write_block(out, item);
         separator = ",";
     }
-    fputs("]}", out->file);
+    em_text_put(out, "]}");
 }
 
 const em_writer em_messages_writer = {

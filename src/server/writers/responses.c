@@ -27,23 +27,24 @@ static spelling spelling_of(const em_answer *answer, const em_item *item) {
     return (spelling){"function_call", "function_call_arguments", "arguments", NULL};
 }
 
-// If the model wrote other arguments than the one, the tool gets them as they are, and can tell it so.
 static json_t *custom_input(const em_item *item) {
     if (!item->complete)
         return json_string("");
-    json_t *arguments = json_loadb(item->text.data, item->text.length, JSON_ALLOW_NUL, NULL);
-    json_t *input = json_object_get(arguments, EMTRI_CUSTOM_INPUT);
-    input = json_is_string(input) ? json_incref(input) : em_item_string(item);
-    json_decref(arguments);
+    char *text;
+    size_t length;
+    if (emtri_custom_input(em_text_bytes(&item->text), item->text.length, &text, &length, NULL) != EMTRI_OK)
+        return NULL;
+    json_t *input = json_stringn(text, length);
+    emtri_free(text);
     return input;
 }
 
 static json_t *text_of(const em_answer *answer, const em_item *item) {
-    return is_custom(answer, item) ? custom_input(item) : em_item_string(item);
+    return is_custom(answer, item) ? custom_input(item) : em_text_string(&item->text);
 }
 
 static json_t *describe_part(const em_answer *answer, const em_item *item) {
-    json_t *part = json_pack("{s:s, s:o}", "type", spelling_of(answer, item).part, "text", em_item_string(item));
+    json_t *part = json_pack("{s:s, s:o}", "type", spelling_of(answer, item).part, "text", em_text_string(&item->text));
     return item->kind == EM_ITEM_TEXT ? em_with_members(part, json_pack("{s:[], s:[]}", "annotations", "logprobs"))
                                       : part;
 }
