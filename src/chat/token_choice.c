@@ -1,6 +1,7 @@
 #include "chat/token_choice.h"
 
 #include "chat/markers.h"
+#include "engine/logits.h"
 #include "engine/sampler.h"
 
 #include <math.h>
@@ -61,37 +62,27 @@ static void mask_textless(const em_token_choice *choice, float *logits) {
         logits[token] = -INFINITY;
 }
 
-// What to subtract from a logit to get its log-probability.
-static float log_sum_exp(const float *logits, int count) {
-    float highest = -INFINITY;
-    for (int i = 0; i < count; i++)
-        highest = EM_MAX(highest, logits[i]);
-    double total = 0;
-    for (int i = 0; i < count; i++)
-        total += expf(logits[i] - highest);
-    return (float)(highest + log(total));
-}
-
 static void list_likeliest(em_token_choice *choice, const float *logits, float log_total) {
     emtri_token_chance *best = choice->chances + 1;
     const int wanted = choice->likeliest_wanted;
+    const int rows = wanted > 0 ? choice->rows : 0;
+    float threshold = -INFINITY;
     int count = 0;
-    for (int32_t token = 0; token < choice->rows && wanted > 0; token++) {
-        const float logprob = logits[token] - log_total;
-        if (logprob <= (count == wanted ? best[count - 1].logprob : -INFINITY))
-            continue;
+    for (int token = 0; (token = em_next_logit_above(logits, token, rows, threshold)) < rows; token++) {
         count = EM_MIN(count + 1, wanted);
         int place = count - 1;
-        for (; place > 0 && best[place - 1].logprob < logprob; place--)
+        for (; place > 0 && logits[best[place - 1].token] < logits[token]; place--)
             best[place] = best[place - 1];
-        best[place] = (emtri_token_chance){token, logprob};
+        best[place] = (emtri_token_chance){token, logits[token] - log_total};
+        if (count == wanted)
+            threshold = logits[best[count - 1].token];
     }
     choice->chance_count = 1 + count;
 }
 
 emtri_status em_token_choice_next(em_token_choice *choice, float *logits, int32_t forced, int32_t *token,
                                   emtri_error *error) {
-    const float log_total = choice->wants_chances ? log_sum_exp(logits, choice->rows) : 0;
+    const float log_total = choice->wants_chances ? em_log_sum_exp(logits, choice->rows) : 0;
     mask_textless(choice, logits);
     if (choice->wants_chances)
         list_likeliest(choice, logits, log_total);
