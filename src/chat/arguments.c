@@ -1,17 +1,18 @@
 #include "chat/arguments.h"
 
 #include "base/scan.h"
+#include "chat/element_text.h"
 #include "chat/grammar/guide.h"
 #include "chat/markers.h"
+#include "chat/shape.h"
 
 #include <stdlib.h>
 
 enum {
-    // Together they stay below EM_JSON_MAX_DEPTH, so that a request can bring the arguments back.
+    // With JSON in an element's text it stays below EM_JSON_MAX_DEPTH, so that a request can bring the arguments back.
     MAX_ELEMENT_DEPTH = 128,
-    MAX_JSON_TEXT_DEPTH = 64,
     MAX_UNTYPED_LITERAL_BYTES = 64, // longer text without a schema is a string
-    CONTAINERS = EM_KIND_ARRAY | EM_KIND_OBJECT,
+    CONTAINERS = EM_TYPE_ARRAY | EM_TYPE_OBJECT,
 };
 
 typedef enum {
@@ -25,17 +26,17 @@ typedef enum {
 typedef struct {
     em_buffer name;
     em_shape shape;
-    unsigned kinds;
+    unsigned types;
     bool takes_any_string;
     element_form form;
     size_t children;
     size_t start;    // where an undecided one begins in `json`
-    bool is_settled; // `kinds` is the guide's last word
+    bool is_settled; // `types` is the guide's last word
     bool is_wrapped; // a member amid an array's entries, written as an object of its own
 } element;
 
 struct em_arguments {
-    em_shape_source source;
+    em_schema_source source;
     em_guide *guide;                 // or NULL. While it can follow, it overrules the shapes.
     element open[MAX_ELEMENT_DEPTH]; // the call's own comes first
     int depth;
@@ -70,8 +71,8 @@ static void clear_text(em_arguments *arguments) {
 static void push(em_arguments *arguments, em_string name, em_shape shape) {
     element *added = &arguments->open[arguments->depth++];
     *added = (element){.shape = shape,
-                       .kinds = em_shape_kinds(&shape),
-                       .takes_any_string = em_shape_names(&shape, EM_KIND_STRING, NULL)};
+                       .types = em_shape_types(&shape),
+                       .takes_any_string = em_shape_names(&shape, EM_TYPE_STRING, NULL)};
     em_buffer_append(&added->name, name);
     arguments->failed |= added->name.failed;
     clear_text(arguments);
@@ -84,16 +85,18 @@ static void pop(em_arguments *arguments) {
     clear_text(arguments);
 }
 
-em_arguments *em_arguments_create(json_t *schema, bool is_enforced) {
+em_arguments *em_arguments_create(json_t *schema, const em_grammar *grammar, int rule) {
     em_arguments *arguments = calloc(1, sizeof *arguments);
     if (!arguments)
         return NULL;
     arguments->source.root = schema;
-    if (is_enforced && json_is_object(schema))
-        arguments->failed = em_guide_create(&arguments->guide, schema) == EMTRI_ERROR_MEMORY;
+    if (rule != EM_NO_RULE) {
+        arguments->guide = em_guide_create(grammar, rule);
+        arguments->failed = !arguments->guide;
+    }
     push(arguments, em_string_of(""), em_shape_of_root(&arguments->source));
     // Whatever the schema says.
-    arguments->open[0].kinds = EM_KIND_OBJECT;
+    arguments->open[0].types = EM_TYPE_OBJECT;
     arguments->open[0].takes_any_string = false;
     return arguments;
 }
@@ -104,7 +107,7 @@ void em_arguments_free(em_arguments *arguments) {
     while (arguments->depth > 0)
         pop(arguments);
     em_guide_free(arguments->guide);
-    json_decref(arguments->source.targets);
+    em_schema_source_free(&arguments->source);
     em_buffer_free(&arguments->text);
     em_buffer_free(&arguments->json);
     free(arguments);
@@ -131,7 +134,7 @@ void em_arguments_add_text(em_arguments *arguments, em_string text) {
     em_buffer_append(&arguments->text, text);
     arguments->has_text |= em_trim(text).length > 0;
     const bool is_string =
-        current->takes_any_string || (current->kinds == 0 && arguments->text.length > MAX_UNTYPED_LITERAL_BYTES);
+        current->takes_any_string || (current->types == 0 && arguments->text.length > MAX_UNTYPED_LITERAL_BYTES);
     // Blank text may yet turn out to be the layout before a child.
     if (current->form == FORM_TEXT && is_string && arguments->has_text) {
         current->form = FORM_STRING;
@@ -142,48 +145,18 @@ void em_arguments_add_text(em_arguments *arguments, em_string text) {
         em_json_write_escaped(output(arguments), text);
 }
 
-static bool nests_within(json_t *value, int levels) {
-    bool fits = levels >= 0;
-    for (size_t i = 0; fits && i < json_array_size(value); i++)
-        fits = nests_within(json_array_get(value, i), levels - 1);
-    for (void *member = json_object_iter(value); fits && member; member = json_object_iter_next(value, member))
-        fits = nests_within(json_object_iter_value(member), levels - 1);
-    return fits;
-}
-
-// NULL unless the text is JSON of one of the kinds.
-static json_t *read_json(em_arguments *arguments, unsigned kinds) {
-    json_t *value;
-    const emtri_status status = em_json_parse(&value, em_buffer_string(&arguments->text), "a value", NULL);
-    arguments->failed |= status == EMTRI_ERROR_MEMORY;
-    if (value && (em_kind_of(value) & kinds) && nests_within(value, MAX_JSON_TEXT_DEPTH))
-        return value;
-    json_decref(value);
-    return NULL;
-}
-
-static json_t *empty_value(unsigned kinds) {
-    if (kinds & EM_KIND_ARRAY)
-        return json_array();
-    if (kinds & EM_KIND_OBJECT)
-        return json_object();
-    return kinds & EM_KIND_NULL ? json_null() : NULL;
-}
-
 // What the text of an element without children stands for, or NULL if it stays `string`.
 static json_t *typed_value(em_arguments *arguments, const json_t *string) {
     const element *leaf = innermost(arguments);
-    if (arguments->depth == 1) {
-        json_t *given = read_json(arguments, EM_KIND_OBJECT);
-        return given ? given : json_object();
-    }
-    if (leaf->form == FORM_STRING || leaf->kinds == EM_KIND_STRING ||
-        (!leaf->is_settled && em_shape_names(&leaf->shape, EM_KIND_STRING, string)))
-        return NULL;
-    if (!arguments->has_text)
-        return empty_value(leaf->kinds);
-    // The format writes only these three as JSON, so without a schema any other text is a string.
-    return read_json(arguments, leaf->kinds ? ~0U : EM_KIND_NULL | EM_KIND_BOOLEAN | EM_KIND_NUMBER);
+    const em_string text = em_buffer_string(&arguments->text);
+    const bool is_string = leaf->form == FORM_STRING || leaf->types == EM_TYPE_STRING ||
+                           (!leaf->is_settled && em_shape_names(&leaf->shape, EM_TYPE_STRING, string));
+    json_t *value = NULL;
+    if (arguments->depth == 1)
+        arguments->failed |= !em_read_call_text(&value, text);
+    else if (!is_string)
+        arguments->failed |= !em_read_element_text(&value, text, leaf->types);
+    return value;
 }
 
 // Writes what is left of it. The caller owns the value, which is NULL if memory has run out.
@@ -223,11 +196,11 @@ static void decide(em_arguments *arguments, element *container, element_form for
 }
 
 static void begin_container(em_arguments *arguments, element *container, bool first_is_item) {
-    const unsigned kinds = container->kinds & CONTAINERS;
-    if (!first_is_item || kinds == EM_KIND_OBJECT) {
+    const unsigned types = container->types & CONTAINERS;
+    if (!first_is_item || types == EM_TYPE_OBJECT) {
         container->form = FORM_OBJECT;
         put(arguments, "{");
-    } else if (kinds == EM_KIND_ARRAY) {
+    } else if (types == EM_TYPE_ARRAY) {
         container->form = FORM_ARRAY;
         put(arguments, "[");
     } else {
@@ -239,8 +212,8 @@ static void begin_container(em_arguments *arguments, element *container, bool fi
 
 // Of the parent's latest child.
 static em_place place_in(const element *parent, em_string name) {
-    const unsigned kinds = parent->form == FORM_ARRAY ? EM_KIND_ARRAY : EM_KIND_OBJECT;
-    return (em_place){parent->form == FORM_UNDECIDED ? CONTAINERS : kinds, name, parent->children - 1};
+    const unsigned types = parent->form == FORM_ARRAY ? EM_TYPE_ARRAY : EM_TYPE_OBJECT;
+    return (em_place){parent->form == FORM_UNDECIDED ? CONTAINERS : types, name, parent->children - 1};
 }
 
 static void begin_member(em_arguments *arguments, em_string name) {
@@ -257,7 +230,7 @@ static bool open_element(em_arguments *arguments, em_string name) {
     em_guided_start start;
     const bool is_guided = em_guide_open(arguments->guide, name, &start);
     if (is_guided)
-        parent->kinds = start.parent_kinds;
+        parent->types = start.parent_types;
     if (parent->form == FORM_TEXT)
         begin_container(arguments, parent, is_item);
     else if (parent->form == FORM_UNDECIDED)
@@ -271,7 +244,7 @@ static bool open_element(em_arguments *arguments, em_string name) {
          is_wrapped ? (em_shape){0} : em_shape_of_child(&arguments->source, &parent->shape, place_in(parent, name)));
     innermost(arguments)->is_wrapped = is_wrapped;
     if (is_guided) {
-        innermost(arguments)->kinds = start.kinds;
+        innermost(arguments)->types = start.types;
         innermost(arguments)->takes_any_string = start.takes_any_string;
     }
     return true;
@@ -282,9 +255,9 @@ static void settle(em_arguments *arguments, element *closed) {
     em_guided_end end;
     closed->is_settled = em_guide_close(arguments->guide, &end);
     if (closed->is_settled)
-        closed->kinds = end.kinds;
+        closed->types = end.types;
     if (closed->form == FORM_UNDECIDED)
-        decide(arguments, closed, end.kinds == EM_KIND_OBJECT ? FORM_OBJECT : FORM_ARRAY);
+        decide(arguments, closed, end.types == EM_TYPE_OBJECT ? FORM_OBJECT : FORM_ARRAY);
     if (end.nulls && closed->form == FORM_TEXT)
         begin_container(arguments, closed, false);
     for (void *at = json_object_iter(end.nulls); at; at = json_object_iter_next(end.nulls, at)) {
@@ -299,18 +272,18 @@ static void close_element(em_arguments *arguments) {
     element *closed = innermost(arguments);
     settle(arguments, closed);
     json_t *value = NULL;
-    em_kind kind = closed->form == FORM_ARRAY ? EM_KIND_ARRAY : EM_KIND_OBJECT;
+    em_type type = closed->form == FORM_ARRAY ? EM_TYPE_ARRAY : EM_TYPE_OBJECT;
     if (is_leaf(closed)) {
         value = end_leaf(arguments);
-        kind = em_kind_of(value);
+        type = em_type_of(value);
     } else {
-        put(arguments, kind == EM_KIND_ARRAY ? "]" : "}");
+        put(arguments, type == EM_TYPE_ARRAY ? "]" : "}");
     }
     put(arguments, closed->is_wrapped ? "}" : "");
     if (arguments->depth > 1) {
         element *parent = closed - 1;
-        em_shape_narrow(&arguments->source, &parent->shape, place_in(parent, em_buffer_string(&closed->name)), kind,
-                        kind & CONTAINERS ? NULL : value);
+        em_shape_narrow(&arguments->source, &parent->shape, place_in(parent, em_buffer_string(&closed->name)), type,
+                        type & CONTAINERS ? NULL : value);
     }
     json_decref(value);
     pop(arguments);
@@ -355,7 +328,7 @@ bool em_arguments_tag_goes_on(const em_arguments *arguments, em_string text) {
 // Whether the innermost element holds a value that only lacks its closing tag.
 static bool holds_value(em_arguments *arguments) {
     const element *current = innermost(arguments);
-    const bool is_container = current->kinds != 0 && (current->kinds & ~(CONTAINERS | EM_KIND_NULL)) == 0;
+    const bool is_container = current->types != 0 && (current->types & ~(CONTAINERS | EM_TYPE_NULL)) == 0;
     return is_leaf(current) && arguments->has_text && !is_container;
 }
 
@@ -378,7 +351,7 @@ static bool recover_element(em_arguments *arguments, em_string name) {
 
 // A name may begin with a slash, as a path does. It must be declared, or the key of a map that declares none.
 static bool takes_slash_name(const element *parent, em_string name) {
-    const bool may_be_object = parent->kinds == 0 || (parent->kinds & EM_KIND_OBJECT);
+    const bool may_be_object = parent->types == 0 || (parent->types & EM_TYPE_OBJECT);
     return em_shape_has_member(&parent->shape, name) ||
            (may_be_object && parent->form != FORM_ARRAY &&
             !em_shape_has_member_beginning(&parent->shape, em_string_of("")));

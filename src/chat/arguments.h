@@ -1,13 +1,13 @@
 // Turns the elements of one call into the JSON of its arguments, as they come. The JSON is valid only once ended.
 #pragma once
 
-#include "chat/shape.h"
+#include "chat/grammar/grammar.h"
 
 typedef struct em_arguments em_arguments;
 
-// `schema` may be NULL, and must outlive the result. NULL if memory runs out.
-// If the call `is_enforced`, it is read as the constraint reads it.
-em_arguments *em_arguments_create(json_t *schema, bool is_enforced);
+// `schema` may be NULL. Unless `rule` is EM_NO_RULE, the call is read as the constraint reads it by that rule.
+// The schema and the grammar must outlive the result, which is NULL if memory runs out.
+em_arguments *em_arguments_create(json_t *schema, const em_grammar *grammar, int rule);
 void em_arguments_free(em_arguments *arguments);
 
 // Here a tag is what stands between "<" and ">". All text is whole characters.

@@ -51,7 +51,7 @@ static void deliver_text(em_generation *generation, em_string text) {
 
 static void take_parsed(void *user, const emtri_event *event) {
     em_generation *generation = user;
-    if (generation->stops.stopped)
+    if (generation->stops.stopped || generation->stops.passed.failed)
         return;
     if (event->kind == EMTRI_EVENT_TEXT) {
         deliver_text(generation, em_stop_strings_push(&generation->stops, (em_string){event->text, event->length}));
@@ -145,12 +145,14 @@ static emtri_status start(em_generation *generation, int rows, const emtri_conve
                        options->reasoning_budget);
     EM_TRY(em_stop_strings_set(&generation->stops, options->stop_strings, options->stop_string_count, error));
     EM_TRY(em_token_choice_start(&generation->choice, generation->vocabulary, rows, conversation, options, error));
-    if (!conversation)
-        return em_parser_start(&generation->parser, EM_SPLIT_RAW, NULL, take_parsed, generation, error);
+    if (!conversation) {
+        em_parser_start(&generation->parser, EM_SPLIT_RAW, NULL, take_parsed, generation);
+        return EMTRI_OK;
+    }
     const char *prompt_end = em_thinking_marker(conversation->thinking);
-    EM_TRY(em_parser_start(&generation->parser, em_split_state_after(em_string_of(prompt_end)), conversation->tools,
-                           take_parsed, generation, error));
-    generation->parser.calls_are_forced = em_forces_call(options);
+    em_parser_start(&generation->parser, em_split_state_after(em_string_of(prompt_end)), conversation->tools,
+                    take_parsed, generation);
+    generation->parser.grammar = em_constraint_grammar(generation->choice.constraint);
     EM_TRY(encode_marker(generation, prompt_end, &generation->builder.turn.generated, error));
     note_resting_place(generation);
     return encode_marker(generation, EM_THINK_END, &generation->closer, error);
@@ -183,8 +185,8 @@ emtri_status em_generation_create(em_generation **generation, const emtri_vocabu
 void em_generation_free(em_generation *generation) {
     if (!generation)
         return;
-    em_token_choice_free(&generation->choice);
     em_parser_free(&generation->parser);
+    em_token_choice_free(&generation->choice);
     em_stop_strings_free(&generation->stops);
     em_turn_builder_free(&generation->builder);
     free(generation->closer.ids);

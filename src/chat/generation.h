@@ -6,7 +6,8 @@
 
 typedef struct em_generation em_generation;
 
-// `conversation` is NULL for raw tokens. Events go to the options' `on_event`. Only the vocabulary is kept.
+// `conversation` is NULL for raw tokens. Events go to the options' `on_event`. Only the vocabulary is
+// kept, and a reference to the tools.
 emtri_status em_generation_create(em_generation **generation, const emtri_vocabulary *vocabulary,
                                   const emtri_engine_info *engine, const emtri_conversation *conversation,
                                   const emtri_reply_options *options, emtri_error *error);

@@ -1,4 +1,5 @@
 // Runs the reply parser over a finished output.
+#include "chat/grammar/tool_rules.h"
 #include "chat/parser.h"
 #include "chat/turn.h"
 
@@ -22,16 +23,18 @@ static emtri_status read_input(finished_output *read, const json_t *input, emtri
     return EMTRI_OK;
 }
 
-static emtri_status parse_output(em_turn_builder *builder, finished_output given, const json_t *tools,
-                                 emtri_error *error) {
+static emtri_status parse_output(em_turn_builder *builder, finished_output given, json_t *tools, emtri_error *error) {
+    em_grammar grammar = {0};
     em_parser parser;
-    emtri_status status =
-        em_parser_start(&parser, em_split_state_after(given.prompt_end), tools, em_turn_builder_take, builder, error);
+    em_parser_start(&parser, em_split_state_after(given.prompt_end), tools, em_turn_builder_take, builder);
+    parser.grammar = &grammar;
+    emtri_status status = em_grammar_add_tools(&grammar, tools, (em_enforcement){.refuses_nothing = true}, error);
     if (status == EMTRI_OK)
         status = em_parser_push(&parser, given.output, error);
     if (status == EMTRI_OK)
         status = em_parser_finish(&parser, error);
     em_parser_free(&parser);
+    em_grammar_free(&grammar);
     EM_TRY(status);
     return em_turn_builder_status(builder, error);
 }

@@ -2,18 +2,21 @@
 #include "chat/parser.h"
 
 #include "base/scan.h"
-#include "chat/grammar/constraint.h"
+#include "chat/grammar/tool_rules.h"
 #include "chat/markers.h"
 #include "text/unicode.h"
 
 #include <utf8proc.h>
 
-#define INVOKE "invoke name="
-
 enum { MAX_TAG_BYTES = 4096 }; // what is longer is text
 
+static bool is_out_of_memory(const em_parser *parser) {
+    return parser->failed || parser->tag.failed || parser->layout.failed;
+}
+
+// What is emitted before a failure is right.
 static void emit_event(em_parser *parser, emtri_event_kind kind, em_string text) {
-    if (text.length > 0 || kind == EMTRI_EVENT_CALL_END)
+    if ((text.length > 0 || kind == EMTRI_EVENT_CALL_END) && !is_out_of_memory(parser))
         parser->emit(parser->user, &(emtri_event){.kind = kind, .text = text.data, .length = text.length});
 }
 
@@ -44,8 +47,7 @@ static void end_call(em_parser *parser) {
         return;
     em_arguments_end(parser->arguments);
     flush_arguments(parser);
-    if (!parser->failed)
-        emit_event(parser, EMTRI_EVENT_CALL_END, em_string_of(""));
+    emit_event(parser, EMTRI_EVENT_CALL_END, em_string_of(""));
     em_arguments_free(parser->arguments);
     parser->arguments = NULL;
 }
@@ -61,12 +63,10 @@ static const json_t *tool_named(const json_t *tools, em_string name) {
 }
 
 static void begin_call(em_parser *parser, em_string name) {
-    const json_t *tool = tool_named(parser->tools, name);
-    parser->arguments =
-        em_arguments_create(json_object_get(tool, "parameters"), parser->calls_are_forced || em_is_strict(tool));
+    json_t *schema = json_object_get(tool_named(parser->tools, name), "parameters");
+    parser->arguments = em_arguments_create(schema, parser->grammar, em_rule_of_tool(parser->grammar, name));
     parser->failed |= !parser->arguments;
-    if (!parser->failed)
-        emit_event(parser, EMTRI_EVENT_CALL, name);
+    emit_event(parser, EMTRI_EVENT_CALL, name);
 }
 
 // ---- Tags ----
@@ -77,9 +77,9 @@ static bool is_quote(char byte) {
 
 // Empty unless the tag begins a call.
 static em_string invoked_name(em_string tag) {
-    if (!em_string_has_prefix(tag, em_string_of(INVOKE)))
+    if (!em_string_has_prefix(tag, em_string_of(EM_INVOKE)))
         return em_string_of("");
-    em_string name = em_trim(em_string_after(tag, strlen(INVOKE)));
+    em_string name = em_trim(em_string_after(tag, strlen(EM_INVOKE)));
     if (name.length > 0 && is_quote(name.data[0]))
         name = em_string_after(name, 1);
     if (name.length > 0 && is_quote(name.data[name.length - 1]))
@@ -123,7 +123,7 @@ static void end_tag(em_parser *parser, em_string tag) {
 
 // White space may follow the prefix, and the model sometimes leaves out the "<" of an invoke tag.
 static bool may_be_tag(em_string text) {
-    const em_string invoke = em_string_of(INVOKE);
+    const em_string invoke = em_string_of(EM_INVOKE);
     return em_string_has_prefix(invoke, text) || em_string_has_prefix(text, invoke) || text.data[0] == '<';
 }
 
@@ -159,7 +159,7 @@ static void take_answer(em_parser *parser, em_string text) {
 
 static void take_piece(void *user, em_piece_kind kind, em_string text) {
     em_parser *parser = user;
-    if (parser->abandoned || parser->failed)
+    if (parser->abandoned || is_out_of_memory(parser))
         return;
     if (kind == EM_PIECE_REASONING)
         emit_event(parser, EMTRI_EVENT_REASONING, text);
@@ -172,15 +172,13 @@ static void take_piece(void *user, em_piece_kind kind, em_string text) {
 
 // ---- The interface ----
 
-emtri_status em_parser_start(em_parser *parser, em_split_state state, const json_t *tools, em_emit_fn *emit, void *user,
-                             emtri_error *error) {
+void em_parser_start(em_parser *parser, em_split_state state, json_t *tools, em_emit_fn *emit, void *user) {
     *parser = (em_parser){
         .emit = emit,
         .user = user,
-        .tools = json_deep_copy(tools),
+        .tools = json_incref(tools),
         .splitter = {.emit = take_piece, .user = parser, .state = state},
     };
-    return tools && !parser->tools ? EM_OUT_OF_MEMORY(error) : EMTRI_OK;
 }
 
 void em_parser_free(em_parser *parser) {
@@ -192,7 +190,7 @@ void em_parser_free(em_parser *parser) {
 }
 
 static emtri_status parser_status(const em_parser *parser, emtri_error *error) {
-    return parser->failed || parser->tag.failed || parser->layout.failed ? EM_OUT_OF_MEMORY(error) : EMTRI_OK;
+    return is_out_of_memory(parser) ? EM_OUT_OF_MEMORY(error) : EMTRI_OK;
 }
 
 emtri_status em_parser_push(em_parser *parser, em_string bytes, emtri_error *error) {

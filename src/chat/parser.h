@@ -20,12 +20,11 @@ typedef struct {
     em_arguments *arguments; // of the open call, or NULL
     bool abandoned;          // the open call is past saving, so the rest is ignored
     bool failed;
-    bool calls_are_forced; // the owner sets it; then all calls are held to their schemas, not only strict ones
+    const em_grammar *grammar; // the owner may set it: the rules of the tools whose calls are enforced
 } em_parser;
 
-// `tools`, which may be NULL, are copied. The parser must not move; free it even if this fails.
-emtri_status em_parser_start(em_parser *parser, em_split_state state, const json_t *tools, em_emit_fn *emit, void *user,
-                             emtri_error *error);
+// It keeps a reference to `tools`, which may be NULL and must not change. The parser must not move.
+void em_parser_start(em_parser *parser, em_split_state state, json_t *tools, em_emit_fn *emit, void *user);
 void em_parser_free(em_parser *parser);
 
 // Both fail only if memory runs out.

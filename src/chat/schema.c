@@ -5,10 +5,44 @@
 
 #include <stdlib.h>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+// ---- Values ----
 
-enum { MAX_MATCH_STEPS = 10000 };
+unsigned em_types_named(em_string name) {
+    static const struct {
+        const char *name;
+        unsigned types;
+    } names[] = {{"null", EM_TYPE_NULL},     {"boolean", EM_TYPE_BOOLEAN}, {"integer", EM_TYPE_INTEGER},
+                 {"number", EM_TYPE_NUMBER}, {"string", EM_TYPE_STRING},   {"array", EM_TYPE_ARRAY},
+                 {"object", EM_TYPE_OBJECT}};
+    for (size_t i = 0; i < EM_COUNT(names); i++)
+        if (em_string_is(name, names[i].name))
+            return names[i].types;
+    return 0;
+}
+
+em_type em_type_of(const json_t *value) {
+    if (json_is_object(value))
+        return EM_TYPE_OBJECT;
+    if (json_is_array(value))
+        return EM_TYPE_ARRAY;
+    if (em_json_string(value).data)
+        return EM_TYPE_STRING;
+    if (json_is_boolean(value))
+        return EM_TYPE_BOOLEAN;
+    return json_is_null(value) ? EM_TYPE_NULL : EM_TYPE_NUMBER;
+}
+
+bool em_is_same_value(const json_t *one, const json_t *other) {
+    const bool is_mixed_pair = json_is_number(one) && json_is_number(other) && one->type != other->type;
+    return is_mixed_pair ? json_number_value(one) == json_number_value(other) : json_equal(one, other);
+}
+
+// ---- References ----
+
+void em_schema_source_free(em_schema_source *source) {
+    json_decref(source->targets);
+    em_patterns_free(&source->patterns);
+}
 
 // Cuts the text before the first `separator`, or all of it, off `*rest`.
 static em_string take_until(em_string *rest, char separator) {
@@ -35,7 +69,7 @@ static json_t *child_of(const json_t *parent, em_string step) {
     return is_index ? json_array_get(parent, strtoull(step.data, NULL, 10)) : NULL;
 }
 
-static json_t *follow_pointer(json_t *value, em_string pointer) {
+static json_t *follow_pointer(em_schema_source *source, json_t *value, em_string pointer) {
     em_buffer step = {0};
     while (value && pointer.length > 0) {
         pointer = em_string_after(pointer, 1);
@@ -43,48 +77,64 @@ static json_t *follow_pointer(json_t *value, em_string pointer) {
         append_pointer_step(&step, take_until(&pointer, '/'));
         value = step.failed ? NULL : child_of(value, em_buffer_string(&step));
     }
+    source->failed |= step.failed;
     em_buffer_free(&step);
     return value;
 }
 
 // The first object in `value` whose member `key` is the string `wanted`.
-static json_t *find_labelled(json_t *value, const char *key, em_string wanted) {
+static json_t *find_labelled(em_schema_source *source, json_t *value, const char *key, em_string wanted) {
+    source->values_searched++;
     const em_string label = em_json_string(json_object_get(value, key));
     if (label.data && em_strings_equal(label, wanted))
         return value;
     json_t *found = NULL;
     for (size_t i = 0; !found && i < json_array_size(value); i++)
-        found = find_labelled(json_array_get(value, i), key, wanted);
+        found = find_labelled(source, json_array_get(value, i), key, wanted);
     for (void *member = json_object_iter(value); !found && member; member = json_object_iter_next(value, member))
-        found = find_labelled(json_object_iter_value(member), key, wanted);
+        found = find_labelled(source, json_object_iter_value(member), key, wanted);
     return found;
 }
 
 // `fragment` begins with "#".
-static json_t *follow_fragment(json_t *schema, em_string fragment) {
+static json_t *follow_fragment(em_schema_source *source, json_t *schema, em_string fragment) {
     const em_string name = em_string_after(fragment, 1);
     if (name.length == 0 || name.data[0] == '/')
-        return follow_pointer(schema, name);
-    json_t *found = find_labelled(schema, "$anchor", name);
+        return follow_pointer(source, schema, name);
+    json_t *found = find_labelled(source, schema, "$anchor", name);
     if (!found)
-        found = find_labelled(schema, "$dynamicAnchor", name);
+        found = find_labelled(source, schema, "$dynamicAnchor", name);
     // Draft 7 spells an anchor so.
-    return found ? found : find_labelled(schema, "$id", fragment);
+    return found ? found : find_labelled(source, schema, "$id", fragment);
 }
 
-json_t *em_schema_resolve(json_t *root, em_string reference) {
-    if (!reference.data)
-        return NULL;
+static json_t *find_target(em_schema_source *source, em_string reference) {
     const em_string id = take_until(&reference, '#');
-    json_t *found = id.length > 0 ? find_labelled(root, "$id", id) : root;
+    json_t *found = id.length > 0 ? find_labelled(source, source->root, "$id", id) : source->root;
     if (found && reference.length > 0) {
         em_buffer fragment = {0};
         em_append_percent_decoded(&fragment, reference);
-        found = fragment.failed ? NULL : follow_fragment(found, em_buffer_string(&fragment));
+        source->failed |= fragment.failed;
+        found = fragment.failed ? NULL : follow_fragment(source, found, em_buffer_string(&fragment));
         em_buffer_free(&fragment);
     }
-    return json_is_object(found) || json_is_boolean(found) ? found : NULL;
+    return json_is_object(found) || json_is_boolean(found) ? found : json_null();
 }
+
+json_t *em_schema_resolve(em_schema_source *source, em_string reference) {
+    if (!reference.data)
+        return NULL;
+    json_t *target = json_object_getn(source->targets, reference.data, reference.length);
+    if (!target) {
+        target = find_target(source, reference);
+        if (!source->targets)
+            source->targets = json_object();
+        source->failed |= json_object_setn_nocheck(source->targets, reference.data, reference.length, target) != 0;
+    }
+    return json_is_null(target) ? NULL : target;
+}
+
+// ---- Children ----
 
 json_t *em_schema_of_entry(const json_t *array_schema, size_t index) {
     json_t *items = json_object_get(array_schema, "items");
@@ -96,18 +146,27 @@ json_t *em_schema_of_entry(const json_t *array_schema, size_t index) {
     return is_old_tuple ? json_object_get(array_schema, "additionalItems") : items;
 }
 
-bool em_schema_pattern_matches(em_string pattern, em_string name) {
-    // The last two read \uXXXX and $ as JavaScript does.
-    const uint32_t options = PCRE2_UTF | PCRE2_ALT_BSUX | PCRE2_DOLLAR_ENDONLY;
-    int problem;
-    PCRE2_SIZE offset;
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.length, options, &problem, &offset, NULL);
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    pcre2_match_context *limits = pcre2_match_context_create(NULL);
-    const bool matches = code && match && limits && pcre2_set_match_limit(limits, MAX_MATCH_STEPS) == 0 &&
-                         pcre2_match(code, (PCRE2_SPTR)name.data, name.length, 0, 0, match, limits) >= 0;
-    pcre2_match_context_free(limits);
-    pcre2_match_data_free(match);
-    pcre2_code_free(code);
-    return matches;
+em_member_schemas em_schemas_of_member(const json_t *object_schema, em_string name) {
+    json_t *declared = json_object_getn(json_object_get(object_schema, "properties"), name.data, name.length);
+    json_t *patterns = json_object_get(object_schema, "patternProperties");
+    return (em_member_schemas){.name = name,
+                               .declared = declared,
+                               .patterns = patterns,
+                               .additional = declared ? NULL : json_object_get(object_schema, "additionalProperties"),
+                               .next_pattern = json_object_iter(patterns)};
+}
+
+json_t *em_next_member_schema(em_schema_source *source, em_member_schemas *rest) {
+    json_t *next = rest->declared;
+    rest->declared = NULL;
+    while (!next && rest->next_pattern) {
+        if (em_pattern_matches(&source->patterns, em_json_key(rest->next_pattern), rest->name, &source->failed))
+            next = json_object_iter_value(rest->next_pattern);
+        rest->next_pattern = json_object_iter_next(rest->patterns, rest->next_pattern);
+    }
+    // The schema of additional members counts only if no other does.
+    if (!next)
+        next = rest->additional;
+    rest->additional = NULL;
+    return next;
 }

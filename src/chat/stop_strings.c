@@ -88,11 +88,11 @@ em_string em_stop_strings_push(em_stop_strings *stops, em_string text) {
     em_buffer_clear(&stops->passed);
     em_buffer_append(&stops->passed, (em_string){earlier.data, passing_earlier});
     em_buffer_append(&stops->passed, (em_string){text.data, passing - passing_earlier});
-    return em_buffer_string(&stops->passed);
+    return stops->passed.failed ? em_string_of("") : em_buffer_string(&stops->passed);
 }
 
 em_string em_stop_strings_release(em_stop_strings *stops) {
-    if (stops->stopped || stops->held.length == 0)
+    if (stops->stopped || stops->passed.failed || stops->held.length == 0)
         return em_string_of("");
     const em_string held = stops->held;
     stops->held.length = 0;

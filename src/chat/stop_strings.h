@@ -17,7 +17,8 @@ typedef struct {
 emtri_status em_stop_strings_set(em_stop_strings *stops, const char *const *strings, int count, emtri_error *error);
 void em_stop_strings_free(em_stop_strings *stops);
 
-// Both give the text that is now known to come before any stop, valid until the next call.
+// Both give the text that is now known to come before any stop, valid until the next call. Once `passed` has
+// failed they give none.
 em_string em_stop_strings_push(em_stop_strings *stops, em_string text);
 // For when the text is over or broken off: a later push starts afresh.
 em_string em_stop_strings_release(em_stop_strings *stops);

@@ -169,11 +169,11 @@ static void check_arguments(void *user, const emtri_event *event) {
     em_buffer_clear(arguments);
 }
 
-static void check_json_of_calls(const json_t *tools, em_string output) {
+static void check_json_of_calls(json_t *tools, em_string output) {
     emtri_error error;
     em_buffer arguments = {0};
     em_parser parser;
-    assert_ok(em_parser_start(&parser, EM_SPLIT_BEFORE_TEXT, tools, check_arguments, &arguments, &error));
+    em_parser_start(&parser, EM_SPLIT_BEFORE_TEXT, tools, check_arguments, &arguments);
     assert_ok(em_parser_push(&parser, output, &error));
     assert_ok(em_parser_finish(&parser, &error));
     json_t *value;

@@ -19,12 +19,11 @@ static void check_result(const json_t *item) {
     em_buffer_free(&wanted);
 }
 
-static transcript parse_by_token(const emtri_vocabulary *vocabulary, const json_t *tools, const json_t *item) {
+static transcript parse_by_token(const emtri_vocabulary *vocabulary, json_t *tools, const json_t *item) {
     emtri_error error;
     transcript heard = {0};
     em_parser parser;
-    assert_ok(em_parser_start(&parser, em_split_state_after(case_text(item, "prompt_end")), tools, transcript_take,
-                              &heard, &error));
+    em_parser_start(&parser, em_split_state_after(case_text(item, "prompt_end")), tools, transcript_take, &heard);
     const json_t *ids = json_object_get(item, "output_ids");
     for (size_t i = 0; i < json_array_size(ids); i++) {
         em_string bytes;

@@ -27,13 +27,12 @@ bool transcript_on_event(void *user, const emtri_event *event) {
     return heard->events != heard->event_limit;
 }
 
-transcript transcript_of_parse(const json_t *tools, const char *prompt_end, em_string output, size_t longest_part,
+transcript transcript_of_parse(json_t *tools, const char *prompt_end, em_string output, size_t longest_part,
                                uint64_t *random) {
     emtri_error error;
     transcript heard = {0};
     em_parser parser;
-    assert_ok(em_parser_start(&parser, em_split_state_after(em_string_of(prompt_end)), tools, transcript_take, &heard,
-                              &error));
+    em_parser_start(&parser, em_split_state_after(em_string_of(prompt_end)), tools, transcript_take, &heard);
     while (output.length > 0) {
         const size_t drawn = 1 + em_random_next(random) % longest_part;
         const size_t part = EM_MIN(drawn, output.length);

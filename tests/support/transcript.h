@@ -16,7 +16,7 @@ bool transcript_on_event(void *user, const emtri_event *event);
 void transcript_take(void *user, const emtri_event *event);
 
 // Runs a parser over `output`, cut into parts of 1 to `longest_part` bytes by `*random`. `tools` may be NULL.
-transcript transcript_of_parse(const json_t *tools, const char *prompt_end, em_string output, size_t longest_part,
+transcript transcript_of_parse(json_t *tools, const char *prompt_end, em_string output, size_t longest_part,
                                uint64_t *random);
 
 const char *transcript_reasoning(const transcript *heard);

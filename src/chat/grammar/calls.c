@@ -32,7 +32,7 @@ static bool may_begin(const em_matcher *matcher, const em_cursor *cursor, em_str
         return true;
     return may_open_call(matcher, cursor) &&
            (em_string_has_prefix(em_string_of(OPEN_CALL), tag) ||
-            em_has_word_beginning_with(matcher->grammar.words.items, matcher->calls, tag));
+            em_has_word_beginning_with(matcher->grammar->words.items, matcher->calls, tag));
 }
 
 static bool enter(em_cursor *cursor, em_phase phase) {
@@ -43,7 +43,7 @@ static bool enter(em_cursor *cursor, em_phase phase) {
 }
 
 static bool open_call(em_matcher *matcher, em_cursor *cursor, em_string tag) {
-    const em_word *tool = em_find_word(matcher->grammar.words.items, matcher->calls, tag);
+    const em_word *tool = em_find_word(matcher->grammar->words.items, matcher->calls, tag);
     if (tool && tool->rule != EM_NO_RULE)
         return em_markup_begin(matcher, cursor, tool->rule);
     const bool has_name = tag.length > strlen(OPEN_CALL) + 1 && em_string_ends_with(tag, "\"");

@@ -1,7 +1,6 @@
 // Which children an open array or object may take next.
 #include "base/scan.h"
 #include "chat/grammar/values.h"
-#include "chat/schema.h"
 
 enum { NAME_CHARACTERS = 256 };
 
@@ -10,20 +9,12 @@ static int child_height(const em_cursor *cursor) {
 }
 
 static bool fits(const em_matcher *matcher, const em_cursor *cursor, int rule) {
-    return matcher->grammar.rules.items[rule].height <= child_height(cursor);
-}
-
-bool em_is_name_taken(const em_matcher *matcher, const em_cursor *cursor, em_string name) {
-    const em_child *children = matcher->children.items;
-    for (int at = cursor->value.last_child; at != EM_NO_CHILD; at = children[at].parent.last_child)
-        if (em_strings_equal(em_output_at(matcher, children[at].name), name))
-            return true;
-    return false;
+    return matcher->grammar->rules.items[rule].height <= child_height(cursor);
 }
 
 static bool takes_entry(const em_matcher *matcher, const em_cursor *cursor, const em_form *array) {
     const int index = cursor->value.children;
-    return index < array->most && fits(matcher, cursor, em_entry_rule(&matcher->grammar, array, index));
+    return index < array->most && fits(matcher, cursor, em_entry_rule(matcher->grammar, array, index));
 }
 
 int em_places_promised(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent) {
@@ -42,7 +33,7 @@ static bool takes_undeclared(const em_matcher *matcher, const em_cursor *cursor,
     const em_form *object = em_form_of(matcher, parent);
     return object->kind == EM_FORM_OBJECT && parent.demanded_seen == object->demanded &&
            em_places_promised(matcher, cursor, parent) < object->most &&
-           em_undeclared_rule(&matcher->grammar, object, child_height(cursor)) != EM_NO_RULE;
+           em_undeclared_rule(matcher->grammar, object, child_height(cursor)) != EM_NO_RULE;
 }
 
 // A name that repeats an earlier one can always grow out of it.
@@ -70,7 +61,7 @@ bool em_takes_child(const em_matcher *matcher, const em_cursor *cursor, em_candi
         return takes_entry(matcher, cursor, form);
     if (may_be_undeclared(cursor, prefix) && takes_undeclared(matcher, cursor, parent))
         return true;
-    const em_word *words = matcher->grammar.words.items;
+    const em_word *words = matcher->grammar->words.items;
     const em_span members = em_words_beginning_with(words, form->words, prefix);
     for (int i = members.first; i < em_span_end(members); i++)
         if (has_place_for(matcher, cursor, parent, &words[i]) && !em_is_name_taken(matcher, cursor, words[i].text))
@@ -89,28 +80,29 @@ bool em_value_takes_child(const em_matcher *matcher, const em_cursor *cursor, un
 }
 
 // Patterns choose the value's rule but never refuse a name, since no other ending of it might do either.
-static int undeclared_rule(const em_matcher *matcher, const em_cursor *cursor, const em_form *object, em_string name) {
-    const int otherwise = em_undeclared_rule(&matcher->grammar, object, child_height(cursor));
+static int undeclared_rule(em_matcher *matcher, const em_cursor *cursor, const em_form *object, em_string name) {
+    const int otherwise = em_undeclared_rule(matcher->grammar, object, child_height(cursor));
     for (int i = object->fixed.first; i < em_span_end(object->fixed); i++) {
-        const em_word *pattern = &matcher->grammar.words.items[i];
-        if (fits(matcher, cursor, pattern->rule) && em_schema_pattern_matches(pattern->text, name))
+        const em_word *pattern = &matcher->grammar->words.items[i];
+        if (fits(matcher, cursor, pattern->rule) &&
+            em_pattern_matches(&matcher->patterns, pattern->text, name, &matcher->failed))
             return pattern->rule;
     }
     return otherwise;
 }
 
-bool em_admit_child(const em_matcher *matcher, const em_cursor *cursor, em_candidate *parent, em_string name) {
+bool em_admit_child(em_matcher *matcher, const em_cursor *cursor, em_candidate *parent, em_string name) {
     const em_form *form = em_form_of(matcher, *parent);
     if (form->kind == EM_FORM_ARRAY) {
-        parent->child_rule = em_entry_rule(&matcher->grammar, form, cursor->value.children);
+        parent->child_rule = em_entry_rule(matcher->grammar, form, cursor->value.children);
         return takes_entry(matcher, cursor, form);
     }
-    const em_word *member = em_find_word(matcher->grammar.words.items, form->words, name);
+    const em_word *member = em_find_word(matcher->grammar->words.items, form->words, name);
     if (member ? !has_place_for(matcher, cursor, *parent, member)
                : !may_be_undeclared(cursor, name) || !takes_undeclared(matcher, cursor, *parent))
         return false;
     parent->child_rule = member ? member->rule : undeclared_rule(matcher, cursor, form, name);
     parent->required_seen += member && member->is_required;
-    parent->demanded_seen += member && em_is_demanded(&matcher->grammar, member);
+    parent->demanded_seen += member && em_is_demanded(matcher->grammar, member);
     return true;
 }

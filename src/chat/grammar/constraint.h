@@ -12,10 +12,6 @@ typedef struct em_constraint em_constraint;
 emtri_status em_token_index_create(em_token_index **index, const em_tokenizer *tokenizer, emtri_error *error);
 void em_token_index_free(em_token_index *index);
 
-// A call is held to its tool's schema if either of these is true.
-bool em_is_strict(const json_t *tool);
-bool em_forces_call(const emtri_reply_options *options);
-
 // Whether these options or the conversation's strict tools ask for a constraint at all.
 bool em_needs_constraint(const emtri_conversation *conversation, const emtri_reply_options *options);
 
@@ -26,6 +22,8 @@ emtri_status em_constraint_create(em_constraint **constraint, const em_token_ind
                                   const emtri_conversation *conversation, const emtri_reply_options *options,
                                   emtri_error *error);
 void em_constraint_free(em_constraint *constraint);
+// For the reply's parser. It lives as long as the constraint, and is NULL if that is.
+const struct em_grammar *em_constraint_grammar(const em_constraint *constraint);
 
 // Sets the logit of every token that may not come next to -INFINITY, and always leaves at least one.
 emtri_status em_constraint_mask(em_constraint *constraint, float *logits, int vocabulary, emtri_error *error);

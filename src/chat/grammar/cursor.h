@@ -9,6 +9,7 @@
 #include "chat/grammar/characters.h"
 #include "chat/grammar/grammar.h"
 #include "chat/grammar/token_index.h"
+#include "chat/patterns.h"
 
 // A symbol is a byte or one of these tokens.
 enum { EM_SYMBOL_TAG_PREFIX = 256, EM_SYMBOL_THINK_START, EM_SYMBOL_THINK_END };
@@ -49,7 +50,7 @@ typedef enum {
     EM_AT_NAME,
 } em_position;
 
-enum { EM_NO_CHILD = -1 };
+enum { EM_NO_CHILD = -1, EM_NO_BUCKET = -1, EM_NAME_BUCKETS = 4096 };
 
 typedef struct {
     int form;
@@ -60,16 +61,18 @@ typedef struct {
 typedef struct {
     em_span candidates;
     int depth;
-    int place;      // its own entry in `children`, or EM_NO_CHILD for the outermost value
-    int last_child; // or EM_NO_CHILD
+    int place;       // its own entry in `children`, or EM_NO_CHILD for the outermost value
+    int first_child; // the entry that its first child has or will have, by which its children know it
     int children;
     int longest_name; // in characters
     unsigned rivals;
 } em_value;
 
 typedef struct {
-    em_value parent; // as it was before this child, so its `last_child` is the one before
+    em_value parent; // as it was before this child
     em_span name;
+    int bucket;  // of a member's name, or EM_NO_BUCKET for an entry
+    int earlier; // the child that was the bucket's latest before it
 } em_child;
 
 typedef struct {
@@ -85,7 +88,7 @@ typedef struct {
 } em_cursor;
 
 typedef struct {
-    em_grammar grammar;
+    const em_grammar *grammar;
     bool may_write_text, may_call, may_call_any, single_call;
     em_span calls;   // words: each tool's opening tag, with its rule or EM_NO_RULE
     int answer_rule; // or EM_NO_RULE
@@ -93,6 +96,8 @@ typedef struct {
     EM_LIST(char) output; // with a byte that no text holds for each marker
     EM_LIST(em_candidate) candidates;
     EM_LIST(em_child) children;
+    int latest_in_bucket[EM_NAME_BUCKETS]; // a hash table of the members among the children
+    em_patterns patterns;
     uint64_t *marks; // by form: equal to `mark` for those in the set at hand
     uint64_t mark;
     bool failed; // memory ran out
@@ -127,8 +132,8 @@ static inline int em_most_blanks(const em_cursor *cursor) {
 
 // ---- phases.c: a whole reply ----
 
-// Once the grammar is whole. False if memory runs out.
-bool em_matcher_prepare(em_matcher *matcher);
+// The grammar is whole, and outlives the matcher. False if memory runs out.
+bool em_matcher_prepare(em_matcher *matcher, const em_grammar *grammar);
 bool em_matcher_reserve(em_matcher *matcher, const em_cursor *cursor, size_t more_bytes);
 void em_matcher_free(em_matcher *matcher);
 
@@ -142,6 +147,14 @@ em_opening em_opening_at(const em_matcher *matcher, const em_cursor *cursor);
 static inline bool em_takes_any_text(const em_cursor *cursor) {
     return cursor->phase <= EM_PHASE_FREE_ARGUMENTS;
 }
+
+// ---- names.c: the list of children, and which names an object has used ----
+
+// Appends the child that the cursor's text names. False if memory runs out.
+bool em_add_child(em_matcher *matcher, const em_cursor *cursor, bool may_be_member);
+// Forgets all but the first `count`.
+void em_keep_children(em_matcher *matcher, int count);
+bool em_is_name_taken(const em_matcher *matcher, const em_cursor *cursor, em_string name);
 
 // ---- calls.c: the tags that frame calls ----
 

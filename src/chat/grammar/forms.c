@@ -1,7 +1,6 @@
 // Turns a branch into one form for each of its types.
 #include "chat/grammar/compiler.h"
 #include "chat/markers.h"
-#include "chat/schema.h"
 
 #include <math.h>
 
@@ -31,10 +30,10 @@ em_form em_string_form(const em_compiler *compiler, em_span parts) {
     return counted_form(compiler, parts, EM_FORM_STRING, "minLength", "maxLength");
 }
 
-em_form em_number_form(const em_compiler *compiler, em_span parts, unsigned types) {
+em_form em_number_form(em_compiler *compiler, em_span parts, unsigned types) {
     em_form form = {.kind = EM_FORM_NUMBER, .range = em_all_numbers(!(types & EM_TYPE_FRACTION))};
     for (int i = 0; i < parts.count; i++)
-        em_number_range_narrow(&form.range, em_part(compiler, parts, i));
+        em_number_range_narrow(&form.range, em_part(compiler, parts, i), &compiler->spelling);
     form.height = form.range.least > form.range.most ? EM_UNWRITABLE : 0;
     return form;
 }
@@ -82,18 +81,11 @@ static emtri_status build_array(em_compiler *compiler, em_span parts) {
 // ---- Objects ----
 
 static emtri_status narrow_by_member(em_compiler *compiler, int *choice, const json_t *part, em_string name) {
-    json_t *declared = json_object_getn(json_object_get(part, "properties"), name.data, name.length);
-    json_t *patterns = json_object_get(part, "patternProperties");
-    EM_TRY(em_spend(compiler, 1 + json_object_size(patterns)));
-    EM_TRY(em_narrow_union(compiler, choice, declared));
-    bool is_additional = !declared;
-    for (void *at = json_object_iter(patterns); at; at = json_object_iter_next(patterns, at)) {
-        if (em_schema_pattern_matches(em_json_key(at), name)) {
-            EM_TRY(em_narrow_union(compiler, choice, json_object_iter_value(at)));
-            is_additional = false;
-        }
-    }
-    return is_additional ? em_narrow_union(compiler, choice, json_object_get(part, "additionalProperties")) : EMTRI_OK;
+    em_member_schemas schemas = em_schemas_of_member(part, name);
+    EM_TRY(em_spend(compiler, 1 + EM_PATTERN_WORK * json_object_size(schemas.patterns)));
+    for (json_t *schema; (schema = em_next_member_schema(&compiler->source, &schemas));)
+        EM_TRY(em_narrow_union(compiler, choice, schema));
+    return EMTRI_OK;
 }
 
 static emtri_status add_member(em_compiler *compiler, em_span parts, em_word member) {

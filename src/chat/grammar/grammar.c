@@ -25,6 +25,7 @@ void em_grammar_free(em_grammar *grammar) {
     free(grammar->words.items);
     free(grammar->choices.items);
     json_decref(grammar->texts);
+    json_decref(grammar->rule_by_tool);
 }
 
 // ---- Rules ----
@@ -184,7 +185,7 @@ static emtri_status compile(em_compiler *compiler, int *rule) {
     EM_TRY(em_start_unions(compiler));
     if (compiler->syntax == EM_SYNTAX_MARKUP)
         EM_TRY(em_narrow_by_invented(compiler, &choice, json_pack("{ss}", "type", "object")));
-    EM_TRY(em_narrow_union(compiler, &choice, compiler->root));
+    EM_TRY(em_narrow_union(compiler, &choice, compiler->source.root));
     EM_TRY(em_rule_of_union(compiler, choice, rule));
     for (size_t i = 0; i < compiler->pending.count; i++)
         EM_TRY(fill_rule(compiler, compiler->unions.items[compiler->pending.items[i]]));
@@ -206,31 +207,30 @@ static void free_compiler(em_compiler *compiler) {
     free(compiler->pending.items);
     json_decref(compiler->union_by_schema);
     json_decref(compiler->branch_by_contents);
-    json_decref(compiler->schema_by_reference);
     json_decref(compiler->form_by_limits);
     json_decref(compiler->invented);
+    em_schema_source_free(&compiler->source);
+    em_buffer_free(&compiler->spelling);
 }
 
 emtri_status em_grammar_add(em_grammar *grammar, json_t *schema, em_syntax syntax, const char *what, int *rule,
                             emtri_error *error) {
-    const int64_t root_values = count_values(schema);
     // jansson fails to store into a table that could not be made, so those need no check of their own.
     em_compiler compiler = {
         .grammar = grammar,
-        .root = schema,
-        .root_values = root_values,
+        .source = {.root = schema},
         .syntax = syntax,
         .what = what,
         .error = error,
         .union_by_schema = json_object(),
         .branch_by_contents = json_object(),
-        .schema_by_reference = json_object(),
         .form_by_limits = json_object(),
         .invented = json_array(),
-        .work_left = grammar->work_saved + WORK_PER_VALUE * root_values + BASE_WORK,
+        .work_left = grammar->work_saved + WORK_PER_VALUE * count_values(schema) + BASE_WORK,
     };
     const emtri_status status = compile(&compiler, rule);
     grammar->work_saved = EM_MAX(compiler.work_left, 0) - BASE_WORK;
+    const bool is_void = compiler.source.failed || compiler.spelling.failed;
     free_compiler(&compiler);
-    return status;
+    return is_void ? EM_OUT_OF_MEMORY(error) : status;
 }

@@ -45,13 +45,14 @@ typedef struct {
 } em_rule;
 
 // Starts zeroed. It keeps nothing of the schemas.
-typedef struct {
+typedef struct em_grammar {
     EM_LIST(em_rule) rules;
     EM_LIST(em_form) forms;
     EM_LIST(em_word) words;
     em_ids choices;
-    json_t *texts;      // an array of strings that owns the words' bytes
-    int64_t work_saved; // of the allowance for compiling, which its schemas share
+    json_t *texts;        // an array of strings that owns the words' bytes
+    json_t *rule_by_tool; // see tool_rules.h
+    int64_t work_saved;   // of the allowance for compiling, which its schemas share
 } em_grammar;
 
 // Refuses a schema that is malformed, too intricate or satisfied by nothing; `what` names it in the error. The grammar

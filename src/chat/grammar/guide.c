@@ -10,23 +10,15 @@ struct em_guide {
     bool is_lost;
 };
 
-static emtri_status start_guide(em_guide *guide, json_t *schema) {
-    em_matcher *matcher = &guide->matcher;
-    int rule;
-    EM_TRY(em_grammar_add(&matcher->grammar, schema, EM_SYNTAX_MARKUP, "the schema", &rule, NULL));
-    if (!em_matcher_prepare(matcher) || !em_markup_begin(matcher, &guide->cursor, rule))
-        return EMTRI_ERROR_MEMORY;
-    guide->cursor.candidate_count = (int)matcher->candidates.count;
-    return EMTRI_OK;
-}
-
-emtri_status em_guide_create(em_guide **guide, json_t *schema) {
-    em_guide *made = calloc(1, sizeof *made);
-    const emtri_status status = made ? start_guide(made, schema) : EMTRI_ERROR_MEMORY;
-    *guide = status == EMTRI_OK ? made : NULL;
-    if (!*guide)
-        em_guide_free(made);
-    return status;
+em_guide *em_guide_create(const em_grammar *grammar, int rule) {
+    em_guide *guide = calloc(1, sizeof *guide);
+    if (!guide || !em_matcher_prepare(&guide->matcher, grammar) ||
+        !em_markup_begin(&guide->matcher, &guide->cursor, rule)) {
+        em_guide_free(guide);
+        return NULL;
+    }
+    guide->cursor.candidate_count = (int)guide->matcher.candidates.count;
+    return guide;
 }
 
 void em_guide_free(em_guide *guide) {
@@ -58,11 +50,11 @@ bool em_guide_add_text(em_guide *guide, em_string text) {
     return follows(guide);
 }
 
-static unsigned kinds_of(unsigned forms) {
-    return (forms & (EM_FORM_STRING | EM_FORM_LISTED_STRINGS) ? EM_KIND_STRING : 0) |
-           (forms & EM_FORM_LITERALS ? EM_KIND_NULL | EM_KIND_BOOLEAN | EM_KIND_NUMBER : 0) |
-           (forms & EM_FORM_NUMBER ? EM_KIND_NUMBER : 0) | (forms & EM_FORM_BLANK ? EM_KIND_NULL : 0) |
-           (forms & EM_FORM_ARRAY ? EM_KIND_ARRAY : 0) | (forms & EM_FORM_OBJECT ? EM_KIND_OBJECT : 0);
+static unsigned types_of(unsigned forms) {
+    return (forms & (EM_FORM_STRING | EM_FORM_LISTED_STRINGS) ? EM_TYPE_STRING : 0) |
+           (forms & EM_FORM_LITERALS ? EM_TYPE_NULL | EM_TYPE_BOOLEAN | EM_TYPE_NUMBER : 0) |
+           (forms & EM_FORM_NUMBER ? EM_TYPE_NUMBER : 0) | (forms & EM_FORM_BLANK ? EM_TYPE_NULL : 0) |
+           (forms & EM_FORM_ARRAY ? EM_TYPE_ARRAY : 0) | (forms & EM_FORM_OBJECT ? EM_TYPE_OBJECT : 0);
 }
 
 bool em_guide_open(em_guide *guide, em_string name, em_guided_start *start) {
@@ -74,10 +66,10 @@ bool em_guide_open(em_guide *guide, em_string name, em_guided_start *start) {
         return false;
     const em_matcher *matcher = &guide->matcher;
     const em_value *value = &guide->cursor.value;
-    *start = (em_guided_start){.kinds = kinds_of(value->rivals), .takes_any_string = value->rivals & EM_FORM_STRING};
+    *start = (em_guided_start){.types = types_of(value->rivals), .takes_any_string = value->rivals & EM_FORM_STRING};
     const em_span parents = matcher->children.items[value->place].parent.candidates;
     for (int i = parents.first; i < em_span_end(parents); i++)
-        start->parent_kinds |= kinds_of(em_form_of(matcher, matcher->candidates.items[i])->kind);
+        start->parent_types |= types_of(em_form_of(matcher, matcher->candidates.items[i])->kind);
     return true;
 }
 
@@ -85,7 +77,7 @@ static json_t *members_left_out(em_guide *guide, const em_form *object) {
     em_matcher *matcher = &guide->matcher;
     json_t *nulls = json_object();
     for (int i = object->words.first; i < em_span_end(object->words); i++) {
-        const em_word *member = &matcher->grammar.words.items[i];
+        const em_word *member = &matcher->grammar->words.items[i];
         if (em_is_left_out(matcher, &guide->cursor, member))
             matcher->failed |=
                 json_object_setn_nocheck(nulls, member->text.data, member->text.length, json_null()) != 0;
@@ -103,7 +95,7 @@ bool em_guide_close(em_guide *guide, em_guided_end *end) {
         return false;
     const em_candidate *reading = em_reading_of(matcher, &guide->cursor);
     if (reading)
-        end->kinds = kinds_of(em_form_of(matcher, *reading)->kind);
+        end->types = types_of(em_form_of(matcher, *reading)->kind);
     if (reading && em_required_left(matcher, *reading) > 0)
         end->nulls = members_left_out(guide, em_form_of(matcher, *reading));
     guide->is_lost = !em_markup_close(matcher, &guide->cursor);

@@ -2,23 +2,24 @@
 // The constraint and the parser thus share one reading, which is why constrained arguments are valid.
 #pragma once
 
-#include "chat/shape.h"
+#include "chat/grammar/grammar.h"
+#include "chat/schema.h"
 
 typedef struct em_guide em_guide;
 
 typedef struct {
-    unsigned kinds; // those that the schema names here
+    unsigned types; // those that the schema names here
     bool takes_any_string;
-    unsigned parent_kinds; // what its parent can still be
+    unsigned parent_types; // what its parent can still be
 } em_guided_start;
 
 typedef struct {
-    unsigned kinds; // what the element is, or 0 if the schema does not care
+    unsigned types; // what the element is, or 0 if the schema does not care
     json_t *nulls;  // an object of the members that were left out for null, or NULL; the caller owns it
 } em_guided_end;
 
-// Refuses what a constraint would, with EMTRI_ERROR_ARGUMENT. It keeps nothing of the schema.
-emtri_status em_guide_create(em_guide **guide, json_t *schema);
+// The grammar must outlive the result, which is NULL if memory runs out.
+em_guide *em_guide_create(const em_grammar *grammar, int rule);
 void em_guide_free(em_guide *guide);
 
 // Each gives false, now and from then on, once the markup departs from the grammar. So does a NULL guide.

@@ -2,36 +2,39 @@
 #include "chat/grammar/compiler.h"
 #include "chat/markers.h"
 
-em_type em_type_of(json_t *value) {
-    em_fixed number;
-    if (em_read_fixed(value, &number))
-        return em_json_long_integer(value).data || em_fixed_is_whole(number) ? EM_TYPE_INTEGER : EM_TYPE_FRACTION;
-    if (json_is_string(value))
-        return EM_TYPE_STRING;
-    if (json_is_array(value))
-        return EM_TYPE_ARRAY;
-    if (json_is_object(value))
-        return EM_TYPE_OBJECT;
-    return json_is_null(value) ? EM_TYPE_NULL : EM_TYPE_BOOLEAN;
+#include <math.h>
+
+em_type em_exact_type_of(const json_t *value) {
+    if (em_type_of(value) != EM_TYPE_NUMBER)
+        return em_type_of(value);
+    return fmod(json_real_value(value), 1) == 0 ? EM_TYPE_INTEGER : EM_TYPE_FRACTION;
 }
 
 static json_t *schema_of_array(json_t *array) {
     json_t *entries = json_array();
-    for (size_t i = 0; i < json_array_size(array); i++)
-        json_array_append_new(entries, json_pack("{sO}", "const", json_array_get(array, i)));
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        if (json_array_append_new(entries, json_pack("{sO}", "const", json_array_get(array, i))) != 0) {
+            json_decref(entries);
+            return NULL;
+        }
+    }
     return json_pack("{ss so sb sI}", "type", "array", "prefixItems", entries, "items", false, "minItems",
                      (json_int_t)json_array_size(array));
 }
 
 static json_t *schema_of_object(json_t *object) {
     json_t *members = json_object();
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
-        json_object_set_new(members, json_object_iter_key(at), json_pack("{sO}", "const", json_object_iter_value(at)));
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        json_t *member = json_pack("{sO}", "const", json_object_iter_value(at));
+        if (json_object_set_new(members, json_object_iter_key(at), member) != 0) {
+            json_decref(members);
+            return NULL;
+        }
+    }
     return json_pack("{ss so sb sI}", "type", "object", "properties", members, "additionalProperties", false,
                      "minProperties", (json_int_t)json_object_size(object));
 }
 
-// A child that memory did not suffice for leaves a schema that nothing satisfies.
 json_t *em_schema_of_container(json_t *value) {
     return json_is_array(value) ? schema_of_array(value) : schema_of_object(value);
 }
@@ -51,16 +54,13 @@ bool em_lists_scalars(const em_compiler *compiler, em_branch branch) {
 }
 
 static bool has_value(const json_t *list, const json_t *value) {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *entry = json_array_get(list, i);
-        const bool is_mixed_pair = json_is_number(entry) && json_is_number(value) && entry->type != value->type;
-        if (is_mixed_pair ? json_number_value(entry) == json_number_value(value) : json_equal(entry, value))
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (em_is_same_value(json_array_get(list, i), value))
             return true;
-    }
     return false;
 }
 
-static bool is_within_limits(const em_compiler *compiler, em_branch branch, json_t *value) {
+static bool is_within_limits(em_compiler *compiler, em_branch branch, json_t *value) {
     const em_string text = em_json_string(value);
     if (text.data) {
         const em_form string = em_string_form(compiler, branch.parts);
@@ -71,7 +71,7 @@ static bool is_within_limits(const em_compiler *compiler, em_branch branch, json
     }
     em_fixed number;
     const em_number_range range = em_number_form(compiler, branch.parts, EM_TYPE_NUMBER).range;
-    return !em_read_fixed(value, &number) || (number >= range.least && number <= range.most);
+    return !em_read_fixed(value, &number, &compiler->spelling) || (number >= range.least && number <= range.most);
 }
 
 static emtri_status add_value(em_compiler *compiler, json_t *value) {
@@ -90,7 +90,7 @@ static emtri_status add_value(em_compiler *compiler, json_t *value) {
 // `branch.types` are those wanted in this form.
 static emtri_status add_if_allowed(em_compiler *compiler, em_branch branch, json_t *value) {
     EM_TRY(em_spend(compiler, 1 + (size_t)branch.parts.count + json_string_length(value) / EM_STEPS_PER_WORK));
-    bool is_allowed = (em_type_of(value) & branch.types) && is_within_limits(compiler, branch, value);
+    bool is_allowed = (em_exact_type_of(value) & branch.types) && is_within_limits(compiler, branch, value);
     const json_t *source = list_of(compiler, branch);
     for (int i = 0; is_allowed && i < branch.parts.count; i++) {
         const json_t *part = em_part(compiler, branch.parts, i);

@@ -119,24 +119,18 @@ static em_fixed read_spelling(const char *text, bool *is_exact) {
     return is_negative ? -magnitude : magnitude;
 }
 
-static bool read_value(json_t *value, em_fixed *number, bool *is_exact) {
+static bool read_value(json_t *value, em_fixed *number, bool *is_exact, em_buffer *spelling) {
     if (!json_is_number(value) && !em_json_long_integer(value).data)
         return false;
-    em_buffer text = {0};
-    em_json_write(&text, value);
-    *number = read_spelling(em_buffer_string(&text).data, is_exact);
-    const bool is_read = !text.failed;
-    em_buffer_free(&text);
-    return is_read;
+    em_buffer_clear(spelling);
+    em_json_write(spelling, value);
+    *number = read_spelling(em_buffer_string(spelling).data, is_exact);
+    return true;
 }
 
-bool em_read_fixed(json_t *value, em_fixed *number) {
+bool em_read_fixed(json_t *value, em_fixed *number, em_buffer *spelling) {
     bool is_exact;
-    return read_value(value, number, &is_exact);
-}
-
-bool em_fixed_is_whole(em_fixed number) {
-    return number % ONE == 0;
+    return read_value(value, number, &is_exact, spelling);
 }
 
 em_number_range em_all_numbers(bool is_integer) {
@@ -145,10 +139,10 @@ em_number_range em_all_numbers(bool is_integer) {
 }
 
 // A `sign` of 1 raises the least number, and one of -1 lowers the greatest.
-static void apply_bound(em_number_range *range, json_t *value, int sign, bool is_exclusive) {
+static void apply_bound(em_number_range *range, json_t *value, int sign, bool is_exclusive, em_buffer *spelling) {
     em_fixed bound;
     bool is_exact;
-    if (!read_value(value, &bound, &is_exact))
+    if (!read_value(value, &bound, &is_exact, spelling))
         return;
     bound *= sign;
     if (is_exclusive || !is_exact)
@@ -165,12 +159,12 @@ static void apply_bound(em_number_range *range, json_t *value, int sign, bool is
     range->is_bounded = true;
 }
 
-static void apply_side(em_number_range *range, json_t *inclusive, json_t *exclusive, int sign) {
-    apply_bound(range, inclusive, sign, json_is_true(exclusive)); // draft 4 has a flag there
-    apply_bound(range, exclusive, sign, true);
+static void apply_side(em_number_range *range, json_t *inclusive, json_t *exclusive, int sign, em_buffer *spelling) {
+    apply_bound(range, inclusive, sign, json_is_true(exclusive), spelling); // draft 4 has a flag there
+    apply_bound(range, exclusive, sign, true, spelling);
 }
 
-void em_number_range_narrow(em_number_range *range, const json_t *schema) {
-    apply_side(range, json_object_get(schema, "minimum"), json_object_get(schema, "exclusiveMinimum"), 1);
-    apply_side(range, json_object_get(schema, "maximum"), json_object_get(schema, "exclusiveMaximum"), -1);
+void em_number_range_narrow(em_number_range *range, const json_t *schema, em_buffer *spelling) {
+    apply_side(range, json_object_get(schema, "minimum"), json_object_get(schema, "exclusiveMinimum"), 1, spelling);
+    apply_side(range, json_object_get(schema, "maximum"), json_object_get(schema, "exclusiveMaximum"), -1, spelling);
 }

@@ -13,12 +13,12 @@ typedef struct {
 } em_number_range;
 
 em_number_range em_all_numbers(bool is_integer);
-// Applies the schema's minimum and maximum, exclusive or not.
-void em_number_range_narrow(em_number_range *range, const json_t *schema);
 
+// These two use `spelling` as scratch. If that fails, what they give is wrong.
+// Applies the schema's minimum and maximum, exclusive or not.
+void em_number_range_narrow(em_number_range *range, const json_t *schema, em_buffer *spelling);
 // False if `value` is no number. What lies beyond the digits that may be written is cut off.
-bool em_read_fixed(json_t *value, em_fixed *number);
-bool em_fixed_is_whole(em_fixed number);
+bool em_read_fixed(json_t *value, em_fixed *number, em_buffer *spelling);
 
 // Whether `text` is the start of a number in the range, and whether it is a whole one.
 bool em_number_may_begin(const em_number_range *range, em_string text);

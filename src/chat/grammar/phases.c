@@ -66,7 +66,7 @@ static bool step_in_phase(em_matcher *matcher, em_cursor *cursor, int symbol) {
 bool em_step(em_matcher *matcher, em_cursor *cursor, int symbol) {
     matcher->output.items[cursor->output_bytes++] = (char)EM_MIN(symbol, MARKER_BYTE);
     matcher->candidates.count = (size_t)cursor->candidate_count;
-    matcher->children.count = (size_t)cursor->child_count;
+    em_keep_children(matcher, cursor->child_count);
     const bool is_accepted = step_in_phase(matcher, cursor, symbol);
     cursor->candidate_count = (int)matcher->candidates.count;
     cursor->child_count = (int)matcher->children.count;
@@ -87,8 +87,11 @@ em_opening em_opening_at(const em_matcher *matcher, const em_cursor *cursor) {
 
 // ---- Memory ----
 
-bool em_matcher_prepare(em_matcher *matcher) {
-    matcher->marks = calloc(matcher->grammar.forms.count + 1, sizeof *matcher->marks);
+bool em_matcher_prepare(em_matcher *matcher, const em_grammar *grammar) {
+    matcher->grammar = grammar;
+    for (int bucket = 0; bucket < EM_NAME_BUCKETS; bucket++)
+        matcher->latest_in_bucket[bucket] = EM_NO_CHILD;
+    matcher->marks = calloc(grammar->forms.count + 1, sizeof *matcher->marks);
     return matcher->marks != NULL;
 }
 
@@ -98,7 +101,7 @@ bool em_matcher_reserve(em_matcher *matcher, const em_cursor *cursor, size_t mor
 }
 
 void em_matcher_free(em_matcher *matcher) {
-    em_grammar_free(&matcher->grammar);
+    em_patterns_free(&matcher->patterns);
     free(matcher->output.items);
     free(matcher->candidates.items);
     free(matcher->children.items);

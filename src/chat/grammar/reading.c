@@ -36,7 +36,7 @@ bool em_reads_alike(const em_matcher *matcher, const em_cursor *cursor, em_candi
     const int left_out = em_required_left(matcher, one);
     if (rank_of(matcher, one) != rank_of(matcher, other) || left_out != em_required_left(matcher, other))
         return false;
-    const em_word *words = matcher->grammar.words.items;
+    const em_word *words = matcher->grammar->words.items;
     const em_span members = em_form_of(matcher, one)->words;
     for (int i = members.first; left_out > 0 && i < em_span_end(members); i++) {
         const em_word *twin = em_find_word(words, em_form_of(matcher, other)->words, words[i].text);

@@ -1,8 +1,9 @@
 #include "chat/grammar/token_index.h"
 
+#include "base/scan.h"
+#include "chat/grammar/characters.h"
 #include "chat/grammar/words.h"
 #include "chat/markers.h"
-#include "text/unicode.h"
 
 #include <stdlib.h>
 
@@ -19,20 +20,35 @@ static bool is_control(const em_token_table *table, int32_t token) {
     return table->is_added[token] && em_token_text(table, token).data[0] != '<';
 }
 
+// What a token does between two characters of free text.
+typedef enum { TOKEN_PLAIN, TOKEN_TO_BE_TRIED, TOKEN_IMPOSSIBLE } token_effect;
+
+// Whether the byte may end the text, or change what it is.
 static bool is_special_byte(em_free_text kind, uint8_t byte) {
     if (kind == EM_FREE_JSON_STRING)
-        return byte < ' ' || byte == '"' || byte == '\\';
+        return byte == '"' || byte == '\\';
     // With "=" a name may turn into the start of a call.
     return kind != EM_FREE_ELEMENT_TEXT && (!em_may_be_in_tag(byte) || byte == '=');
 }
 
-static bool is_plain(em_free_text kind, em_string characters) {
-    if (kind == EM_FREE_TAG_START && !em_may_begin_tag((uint8_t)characters.data[0]))
-        return false;
-    for (size_t i = 0; i < characters.length; i++)
-        if (is_special_byte(kind, (uint8_t)characters.data[i]))
-            return false;
-    return true;
+// `rest` begins with a special byte.
+static bool may_go_on_with(em_string rest) {
+    if (rest.data[0] != '"')
+        return (uint8_t)rest.data[0] >= ' ';
+    const em_string after_quote = em_trim_start(em_string_after(rest, 1));
+    return after_quote.length == 0 || strchr(",:]}", after_quote.data[0]);
+}
+
+static token_effect effect_of(em_free_text kind, em_string text) {
+    if (kind == EM_FREE_TAG_START && !em_may_begin_tag((uint8_t)text.data[0]))
+        return text.data[0] == '/' ? TOKEN_TO_BE_TRIED : TOKEN_IMPOSSIBLE;
+    em_scan scan = {.state = EM_SCAN_BETWEEN, .is_quoted = kind == EM_FREE_JSON_STRING};
+    for (size_t i = 0; i < text.length && scan.state != EM_SCAN_FAILED; i++) {
+        if (is_special_byte(kind, (uint8_t)text.data[i]))
+            return may_go_on_with(em_string_after(text, i)) ? TOKEN_TO_BE_TRIED : TOKEN_IMPOSSIBLE;
+        em_scan_byte(&scan, (uint8_t)text.data[i]);
+    }
+    return scan.state == EM_SCAN_FAILED ? TOKEN_IMPOSSIBLE : TOKEN_PLAIN;
 }
 
 // ---- Tries ----
@@ -65,12 +81,22 @@ static emtri_status add_to_trie(trie_builder *builder, em_added_token token, emt
     return EMTRI_OK;
 }
 
-// `left_out` has a bit for each token, or is NULL.
-static emtri_status build_trie(em_trie *trie, const token_texts *sorted, const uint64_t *left_out, emtri_error *error) {
+static emtri_status build_trie(em_trie *trie, const token_texts *sorted, emtri_error *error) {
     trie_builder builder = {.trie = trie};
+    for (size_t i = 0; i < sorted->count; i++)
+        EM_TRY(add_to_trie(&builder, sorted->items[i], error));
+    close_nodes(&builder, 0);
+    return EMTRI_OK;
+}
+
+static emtri_status split_tokens(em_token_split *split, em_free_text kind, const token_texts *sorted,
+                                 emtri_error *error) {
+    trie_builder builder = {.trie = &split->others};
     for (size_t i = 0; i < sorted->count; i++) {
-        const int32_t token = sorted->items[i].token;
-        if (!left_out || !(left_out[token / 64] >> token % 64 & 1))
+        const token_effect effect = effect_of(kind, sorted->items[i].text);
+        if (effect == TOKEN_PLAIN)
+            em_set_bit(split->plain, sorted->items[i].token);
+        else if (effect == TOKEN_TO_BE_TRIED)
             EM_TRY(add_to_trie(&builder, sorted->items[i], error));
     }
     close_nodes(&builder, 0);
@@ -103,17 +129,6 @@ static int compare_tokens(const void *one, const void *other) {
     return em_compare_bytes(((const em_added_token *)one)->text, ((const em_added_token *)other)->text);
 }
 
-static void mark_plain(em_token_index *index, em_added_token token) {
-    if (em_utf8_valid_bytes(token.text) < token.text.length)
-        return;
-    const int characters = (int)em_count_characters(token.text);
-    index->characters[token.token] = (uint8_t)characters;
-    index->most_characters = EM_MAX(index->most_characters, characters);
-    for (em_free_text kind = 0; kind < EM_FREE_TEXT_KINDS; kind++)
-        if (is_plain(kind, token.text))
-            em_set_bit(index->splits[kind].plain, token.token);
-}
-
 static emtri_status sort_out_tokens(em_token_index *index, token_texts *texts, emtri_error *error) {
     for (int32_t token = 0; token < index->table->count; token++) {
         const em_added_token entry = {em_token_text(index->table, token), token};
@@ -124,7 +139,8 @@ static emtri_status sort_out_tokens(em_token_index *index, token_texts *texts, e
         } else if (entry.text.length > 0 && entry.text.length <= EM_MAX_TOKEN_BYTES &&
                    !is_control(index->table, token)) {
             EM_TRY(EM_LIST_ADD(*texts, entry, error));
-            mark_plain(index, entry);
+            index->characters[token] = (uint8_t)em_count_characters(entry.text);
+            index->most_characters = EM_MAX(index->most_characters, index->characters[token]);
         }
     }
     if (texts->count > 0)
@@ -143,8 +159,8 @@ static emtri_status fill_index(em_token_index *index, token_texts *texts, emtri_
     }
     EM_TRY(sort_out_tokens(index, texts, error));
     for (int kind = 0; kind < EM_FREE_TEXT_KINDS; kind++)
-        EM_TRY(build_trie(&index->splits[kind].others, texts, index->splits[kind].plain, error));
-    return build_trie(&index->text_tokens, texts, NULL, error);
+        EM_TRY(split_tokens(&index->splits[kind], kind, texts, error));
+    return build_trie(&index->text_tokens, texts, error);
 }
 
 emtri_status em_token_index_create(em_token_index **index, const em_tokenizer *tokenizer, emtri_error *error) {

@@ -26,8 +26,9 @@ typedef enum {
 } em_free_text;
 
 typedef struct {
-    uint64_t *plain; // a bit for each token that is whole characters, none of them special in this kind of text
-    em_trie others;
+    uint64_t
+        *plain;     // a bit for each token of characters that are not special in this kind of text; the last may be cut
+    em_trie others; // those of the rest that this kind of text could ever take
 } em_token_split;
 
 struct em_token_index {

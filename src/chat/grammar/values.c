@@ -25,7 +25,7 @@ static bool adopt_survivors(em_matcher *matcher, em_value *value, size_t first) 
 
 // Adds the forms of a rule that are not marked yet, and marks them.
 static void add_forms(em_matcher *matcher, const em_value *value, int rule) {
-    const em_grammar *grammar = &matcher->grammar;
+    const em_grammar *grammar = matcher->grammar;
     const em_span choices = grammar->rules.items[rule].forms;
     for (int i = choices.first; i < em_span_end(choices); i++) {
         const int id = grammar->choices.items[i];
@@ -38,17 +38,18 @@ static void add_forms(em_matcher *matcher, const em_value *value, int rule) {
 }
 
 static bool has_marked_form(const em_matcher *matcher, int rule) {
-    const em_span choices = matcher->grammar.rules.items[rule].forms;
+    const em_span choices = matcher->grammar->rules.items[rule].forms;
     for (int i = choices.first; i < em_span_end(choices); i++)
-        if (matcher->marks[matcher->grammar.choices.items[i]] == matcher->mark)
+        if (matcher->marks[matcher->grammar->choices.items[i]] == matcher->mark)
             return true;
     return false;
 }
 
 bool em_value_begin(em_matcher *matcher, em_cursor *cursor, int rule) {
     const size_t first = matcher->candidates.count;
-    cursor->value = (em_value){
-        .place = EM_NO_CHILD, .last_child = EM_NO_CHILD, .rivals = matcher->grammar.rules.items[rule].rivals};
+    cursor->value = (em_value){.place = EM_NO_CHILD,
+                               .first_child = (int)matcher->children.count,
+                               .rivals = matcher->grammar->rules.items[rule].rivals};
     matcher->mark++;
     add_forms(matcher, &cursor->value, rule);
     return adopt_candidates(matcher, &cursor->value, first);
@@ -86,7 +87,7 @@ static bool survives(const em_matcher *matcher, const em_cursor *cursor, em_cand
         return is_string_start(cursor, form);
     case EM_FORM_LISTED_STRINGS:
     case EM_FORM_LITERALS:
-        return em_has_word_beginning_with(matcher->grammar.words.items, form->words, text);
+        return em_has_word_beginning_with(matcher->grammar->words.items, form->words, text);
     case EM_FORM_NUMBER:
         return em_number_may_begin(&form->range, text);
     case EM_FORM_BLANK:
@@ -130,7 +131,7 @@ bool em_is_complete(const em_matcher *matcher, const em_cursor *cursor, em_candi
                cursor->scan.characters >= form->least;
     case EM_FORM_LISTED_STRINGS:
     case EM_FORM_LITERALS:
-        return em_find_word(matcher->grammar.words.items, form->words, em_output_at(matcher, cursor->text)) != NULL;
+        return em_find_word(matcher->grammar->words.items, form->words, em_output_at(matcher, cursor->text)) != NULL;
     case EM_FORM_NUMBER:
         return em_number_is_complete(&form->range, em_output_at(matcher, cursor->text));
     case EM_FORM_BLANK:
@@ -151,14 +152,13 @@ bool em_value_is_complete(const em_matcher *matcher, const em_cursor *cursor) {
 
 // ---- Children ----
 
-static bool enter_child(em_matcher *matcher, em_cursor *cursor) {
-    const em_child child = {.parent = cursor->value, .name = cursor->text};
-    const em_span parents = child.parent.candidates;
-    cursor->value =
-        (em_value){.depth = child.parent.depth + 1, .place = (int)matcher->children.count, .last_child = EM_NO_CHILD};
-    matcher->failed |= EM_LIST_ADD(matcher->children, child, NULL) != EMTRI_OK;
+static bool enter_child(em_matcher *matcher, em_cursor *cursor, bool may_be_member) {
+    const em_span parents = cursor->value.candidates;
+    const int place = (int)matcher->children.count;
+    matcher->failed |= !em_add_child(matcher, cursor, may_be_member);
+    cursor->value = (em_value){.depth = cursor->value.depth + 1, .place = place, .first_child = place + 1};
     for (int i = parents.first; i < em_span_end(parents); i++)
-        cursor->value.rivals |= matcher->grammar.rules.items[matcher->candidates.items[i].child_rule].rivals;
+        cursor->value.rivals |= matcher->grammar->rules.items[matcher->candidates.items[i].child_rule].rivals;
     const size_t first = matcher->candidates.count;
     int previous_rule = EM_NO_RULE;
     matcher->mark++;
@@ -182,7 +182,7 @@ bool em_value_open_child(em_matcher *matcher, em_cursor *cursor, unsigned kinds)
             add_candidate(matcher, parent);
     }
     cursor->value.longest_name = EM_MAX(cursor->value.longest_name, cursor->scan.characters);
-    return adopt_candidates(matcher, &cursor->value, first) && enter_child(matcher, cursor);
+    return adopt_candidates(matcher, &cursor->value, first) && enter_child(matcher, cursor, kinds & EM_FORM_OBJECT);
 }
 
 // The reply's parser passes on one reading, so only that one can satisfy the parent.
@@ -203,7 +203,6 @@ bool em_value_close(em_matcher *matcher, em_cursor *cursor) {
         return em_value_is_complete(matcher, cursor);
     mark_satisfied_forms(matcher, cursor);
     cursor->value = matcher->children.items[place].parent;
-    cursor->value.last_child = place;
     cursor->value.children++;
     const size_t first = matcher->candidates.count;
     for (int i = cursor->value.candidates.first; i < em_span_end(cursor->value.candidates); i++)

@@ -32,8 +32,7 @@ int em_name_room(const em_matcher *matcher, const em_cursor *cursor, int charact
 // The children so far, and the required members to come.
 int em_places_promised(const em_matcher *matcher, const em_cursor *cursor, em_candidate parent);
 // Sets `child_rule` and counts a required member. False if the candidate takes no such child.
-bool em_admit_child(const em_matcher *matcher, const em_cursor *cursor, em_candidate *parent, em_string name);
-bool em_is_name_taken(const em_matcher *matcher, const em_cursor *cursor, em_string name);
+bool em_admit_child(em_matcher *matcher, const em_cursor *cursor, em_candidate *parent, em_string name);
 
 // ---- reading.c ----
 
@@ -45,7 +44,7 @@ bool em_reads_alike(const em_matcher *matcher, const em_cursor *cursor, em_candi
 bool em_is_left_out(const em_matcher *matcher, const em_cursor *cursor, const em_word *member);
 
 static inline const em_form *em_form_of(const em_matcher *matcher, em_candidate candidate) {
-    return &matcher->grammar.forms.items[candidate.form];
+    return &matcher->grammar->forms.items[candidate.form];
 }
 
 static inline int em_required_left(const em_matcher *matcher, em_candidate candidate) {

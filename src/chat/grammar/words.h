@@ -22,7 +22,7 @@ static inline bool em_holds(em_string text, const char *marker) {
     return memmem(text.data, text.length, marker, strlen(marker)) != NULL;
 }
 
-// `text` is valid UTF-8.
+// Each counts from its first byte.
 size_t em_count_characters(em_string text);
 
 // The bytes that the name of an element may hold, and begin with.
