@@ -13,9 +13,9 @@ static const char fused_tokens[] =
     "{\"|\":|\": \"|\",|\", \"|\"}|\"]|\"},{\"|\"\"|\"a|a\"|[]|{}|[[|]]|}}|],|,\n|\n  |    |:1|0,|1}|.5|00|99|-1|e5|"
     "true|false|null|ull}|\\n|\\\"|\\u00|\\ud83d|\\ude|\\/|\\\\\"|</|<a|>a|>1|>\n|> |>true|/a|a>|item|<item>|</item>|"
     "invoke| name|=\"|\">|invoke name=|name|red|green|abcdefghijkl|é|日本|😀|\xE6\x97|\xA5|\xA5\"|\xF0\x9F|\x98\x80>|"
-    "]<]|minimax|[>|[x|<mm|:think>|mm:think|x]<]minimax[>[|ab";
+    "]<]|minimax|[>|[x|<mm|:think>|mm:think|x]<]minimax[>[|ab|\")|\" :|;\n|a\xE6|/\n";
 
-enum { MAX_TOKENS = 512, FREE_STEPS = 60, MAX_STEPS = 20000 };
+enum { MAX_TOKENS = 512, FREE_STEPS = 60, MAX_STEPS = 20000, STEPS_PER_CHECK = 32 };
 
 static struct {
     emtri_vocabulary *toy;
@@ -68,7 +68,8 @@ static em_string text_of(int32_t token) {
 static int32_t longest_token_at(em_string text) {
     int32_t longest = (uint8_t)text.data[0];
     for (int32_t token = 256; token < constrained_token_count(); token++)
-        if (text_of(token).length > text_of(longest).length && em_string_has_prefix(text, text_of(token)))
+        if (shared.bytes[shared.offsets[token]] == text.data[0] && text_of(token).length > text_of(longest).length &&
+            em_string_has_prefix(text, text_of(token)))
             longest = token;
     return longest;
 }
@@ -207,6 +208,41 @@ void constrained_wander(constrained *reply, uint64_t *random) {
     fail_msg("no end is reached from: %.400s", reply->output.data);
 }
 
+static void mask_and_perhaps_check(constrained *reply, uint64_t *random) {
+    mask(reply);
+    if (em_random_next(random) % STEPS_PER_CHECK == 0)
+        assert_banned_are_refused(reply);
+}
+
+// Most text needs no mask to tell that it is allowed.
+static bool takes_unmasked(constrained *reply, int32_t token) {
+    if ((shared.is_added[token] && token != TOY_TAG_PREFIX) ||
+        (!shared.is_added[token] && completes_marker(reply, token)) ||
+        em_constraint_accept(reply->constraint, token, NULL) != EMTRI_OK)
+        return false;
+    em_buffer_append(&reply->output, text_of(token));
+    return true;
+}
+
+bool constrained_steer(constrained *reply, em_string text, int closing_steps, uint64_t *random) {
+    int32_t token = EM_NO_TOKEN;
+    while (text.length > 0 && token != TOY_TURN_END) {
+        token = longest_token_at(text);
+        text = em_string_after(text, text_of(token).length);
+        if (em_random_next(random) % STEPS_PER_CHECK > 0 && takes_unmasked(reply, token))
+            continue;
+        mask_and_perhaps_check(reply, random);
+        token = is_allowed(reply, token) ? token : random_token(reply, random);
+        take(reply, token);
+    }
+    for (int step = 0; step < closing_steps && token != TOY_TURN_END; step++) {
+        mask_and_perhaps_check(reply, random);
+        token = closing_token(reply, random);
+        take(reply, token);
+    }
+    return token == TOY_TURN_END;
+}
+
 // ---- JSON ----
 
 json_t *parsed_reply(json_t *tools, const char *prompt_end, em_string output) {
@@ -215,13 +251,14 @@ json_t *parsed_reply(json_t *tools, const char *prompt_end, em_string output) {
                               json_stringn(output.data, output.length));
     if (!input)
         fail_msg("the output is no UTF-8: %s", output.data);
-    char *text = json_dumps(input, 0);
+    em_buffer text = {0};
+    em_json_write(&text, input);
     char *result;
     json_t *parsed;
-    assert_ok(emtri_parse_reply(text, strlen(text), &result, &error));
+    assert_ok(emtri_parse_reply(text.data, text.length, &result, &error));
     assert_ok(em_json_parse(&parsed, em_string_of(result), "the parsed reply", &error));
     emtri_free(result);
-    free(text);
+    em_buffer_free(&text);
     json_decref(input);
     return parsed;
 }
