@@ -1,6 +1,7 @@
 // Pins both versions of the stored format. If this fails, pages that users have on disk no longer open.
 #include "backend/cpu/state.h"
 #include "engine/serving/page_file.h"
+#include "engine/serving/shelf.h"
 #include "support/check.h"
 #include "support/rig.h"
 
@@ -21,6 +22,12 @@ static const em_page_format format = {.identity = {1, 2}, .block_tokens = 4, .pl
 static const int32_t tokens[] = {7, 200000, 9};
 static const em_page_key key = {.before = {3, 4}, .tokens = tokens, .count = 3};
 
+static void assert_named(const em_page_key *page, const char *name) {
+    const em_shelf shelf = {.folder = "", .suffix = EM_PAGE_FILE_SUFFIX};
+    const em_shelf_path path = em_shelf_path_of(&shelf, em_page_digest(page));
+    assert_string_equal(path.text + 1, name);
+}
+
 static void version_1_is_written_as_it_was(void **state) {
     (void)state;
     assert_int_equal(em_page_file_bytes(&format, EM_TEXT_PAGE_VERSION), STORED_BYTES);
@@ -31,9 +38,7 @@ static void version_1_is_written_as_it_was(void **state) {
     memcpy(em_page_file_planes(&format, file), "01234567", format.plane_bytes);
     em_page_file_seal(&format, file);
     assert_memory_equal(file, stored, STORED_BYTES);
-    char name[EM_PAGE_NAME_BYTES];
-    em_page_name_write(name, em_page_digest(&key));
-    assert_string_equal(name, stored_name);
+    assert_named(&key, stored_name);
     free(file);
 }
 
@@ -50,9 +55,7 @@ static void version_1_is_read_and_no_bit_of_it_may_change(void **state) {
     const em_page_key read = em_page_file_key(file);
     assert_int_equal(read.count, key.count);
     assert_int_equal(em_page_common(&read, &key), key.count);
-    em_digest name;
-    assert_true(em_page_name_read(stored_name, &name));
-    assert_int_equal(em_digest_compare(name, em_page_digest(&key)), 0);
+    assert_named(&read, stored_name);
     for (int bit = 0; bit < 8 * STORED_BYTES; bit++) {
         ((uint8_t *)file)[bit / 8] ^= 1 << bit % 8;
         assert_false(is_accepted(file));
@@ -88,9 +91,7 @@ static void version_2_is_written_and_read_as_it_was(void **state) {
     memcpy(em_page_file_planes(&odd, file), "01234567", odd.plane_bytes);
     em_page_file_seal(&odd, file);
     assert_memory_equal(file, stored_seen, BYTES);
-    char name[EM_PAGE_NAME_BYTES];
-    em_page_name_write(name, em_page_digest(&seen));
-    assert_string_equal(name, "229e49d124436906050fa4f377216c0f.emtri-page");
+    assert_named(&seen, "229e49d124436906050fa4f377216c0f.emtri-page");
 
     const em_page_key read = em_page_file_key(file);
     assert_int_equal(em_page_common(&read, &seen), seen.count);

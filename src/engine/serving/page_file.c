@@ -3,32 +3,10 @@
 #include "base/util.h"
 
 #include <assert.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 static_assert(sizeof(em_page_file) == 64, "the header is stored as it lies in memory");
 
 static const char magic[8] = {'E', 'M', 'T', 'R', 'I', 'P', 'G', 'E'};
-enum { HALF_DIGITS = 16 };
-
-void em_page_name_write(char name[EM_PAGE_NAME_BYTES], em_digest digest) {
-    snprintf(name, EM_PAGE_NAME_BYTES, "%016" PRIx64 "%016" PRIx64 EM_PAGE_FILE_SUFFIX, digest.high, digest.low);
-}
-
-static uint64_t read_half(const char *digits) {
-    char half[HALF_DIGITS + 1] = {0};
-    memcpy(half, digits, HALF_DIGITS);
-    return strtoull(half, NULL, 16);
-}
-
-bool em_page_name_read(const char *name, em_digest *digest) {
-    const size_t digits = strspn(name, "0123456789abcdef");
-    if (digits != 2 * HALF_DIGITS || strcmp(name + digits, EM_PAGE_FILE_SUFFIX) != 0)
-        return false;
-    *digest = (em_digest){read_half(name), read_half(name + HALF_DIGITS)};
-    return true;
-}
 
 em_page_version em_page_version_for(const em_page_key *key) {
     return em_page_has_seen(key) ? EM_SEEN_PAGE_VERSION : EM_TEXT_PAGE_VERSION;

@@ -8,7 +8,6 @@
 
 // Take new numbers when a layout changes, or the values that the model gives a page.
 typedef enum { EM_TEXT_PAGE_VERSION = 1, EM_SEEN_PAGE_VERSION = 2 } em_page_version;
-enum { EM_PAGE_NAME_BYTES = 32 + sizeof EM_PAGE_FILE_SUFFIX };
 
 typedef struct {
     char magic[8];
@@ -26,9 +25,6 @@ typedef struct {
     int block_tokens;
     uint64_t plane_bytes;
 } em_page_format;
-
-void em_page_name_write(char name[EM_PAGE_NAME_BYTES], em_digest digest);
-bool em_page_name_read(const char *name, em_digest *digest);
 
 em_page_version em_page_version_for(const em_page_key *key);
 // Those of EM_SEEN_PAGE_VERSION are the larger.

@@ -3,15 +3,12 @@
 #include "base/error.h"
 #include "base/private_file.h"
 #include "base/util.h"
-#include "engine/serving/survey.h"
+#include "engine/serving/shelf.h"
 
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-// The folder is surveyed, and trimmed by as much, each time that this part of the cap has been written.
-enum { SURVEYS_PER_CAP = 16, MAX_FILES = 1 << 17 };
+enum { MAX_FILES = 1 << 17 };
 
 typedef struct {
     em_page_key key;
@@ -24,28 +21,26 @@ typedef struct {
 } page_index;
 
 struct em_page_folder {
-    char *path;
+    em_shelf shelf;
     em_page_format format;
-    uint64_t cap_bytes;
-    uint64_t total_bytes, unsurveyed_bytes;
     bool rechecked; // since the last page was written
 
     pthread_mutex_t lock;
     page_index index;
 };
 
-// Without memory for the entry, the page is a miss.
-static void index_add(void *user, const em_page_key *key) {
-    page_index *index = user;
+// NULL without memory for the entry, and the page is then a miss.
+static em_page_key *index_add(page_index *index, const em_page_key *key) {
     const int run_count = em_page_has_seen(key) ? key->count : 0;
     index_entry *entry = malloc(sizeof *entry + run_count * sizeof *key->runs + key->count * sizeof *key->tokens);
     if (!entry)
-        return;
+        return NULL;
     int32_t *tokens = (int32_t *)(entry->runs + run_count);
     entry->key = (em_page_key){.before = key->before, .tokens = tokens, .runs = entry->runs, .count = key->count};
     em_page_copy_tokens(key, tokens, entry->runs);
     em_tree_insert(&index->pages, &entry->key.link);
     index->tokens += key->count;
+    return &entry->key;
 }
 
 static void index_remove(page_index *index, em_page_key *key) {
@@ -59,26 +54,46 @@ static void index_clear(page_index *index) {
         index_remove(index, EM_ITEM_OF(em_tree_first(&index->pages), em_page_key, link));
 }
 
-// What a page counts towards the cap.
-static uint64_t charge(const em_page_folder *folder, const em_page_key *key) {
-    return EM_MAX(em_page_file_bytes(&folder->format, em_page_version_for(key)), folder->cap_bytes / MAX_FILES);
+static uint64_t file_bytes_for(const em_page_folder *folder, const em_page_key *key) {
+    return em_page_file_bytes(&folder->format, em_page_version_for(key));
 }
 
-// Leaves `room_bytes` free under the cap.
-static emtri_status survey(em_page_folder *folder, uint64_t room_bytes, emtri_error *error) {
-    page_index found = {.pages = em_page_set()};
-    const em_survey plan = {.folder = folder->path,
-                            .format = &folder->format,
-                            .cap_bytes = folder->cap_bytes - room_bytes,
-                            .goal_bytes = folder->cap_bytes - EM_MAX(room_bytes, folder->cap_bytes / SURVEYS_PER_CAP),
-                            .least_file_bytes = folder->cap_bytes / MAX_FILES,
-                            .found = index_add,
-                            .user = &found};
-    EM_TRY(em_survey_run(&plan, &folder->total_bytes, error));
-    folder->unsurveyed_bytes = 0;
+typedef struct {
+    const em_page_format *format;
+    em_page_file *head;
+    page_index index;
+} findings;
+
+static void note_found(void *user, em_shelved_file *file) {
+    findings *found = user;
+    if (file->bytes < sizeof *found->head || !em_page_file_is_known(found->head))
+        return;
+    file->follows = found->head->before;
+    file->depth = found->head->block;
+    if (!em_page_file_fits(found->format, found->head, file->bytes))
+        return;
+    const em_page_key key = em_page_file_key(found->head);
+    if (em_digest_compare(em_page_digest(&key), file->name) == 0)
+        file->note = index_add(&found->index, &key);
+}
+
+static void note_deleted(void *user, void *note) {
+    index_remove(&((findings *)user)->index, note);
+}
+
+// Makes the index anew, and room for a page of `file_bytes`.
+static emtri_status survey(em_page_folder *folder, uint64_t file_bytes, emtri_error *error) {
+    const size_t head_bytes = em_page_file_head_bytes(&folder->format, EM_SEEN_PAGE_VERSION);
+    findings found = {.format = &folder->format, .head = malloc(head_bytes), .index.pages = em_page_set()};
+    if (!found.head)
+        return EM_OUT_OF_MEMORY(error);
+    const em_shelf_reader reader = {found.head, head_bytes, note_found, note_deleted, &found};
+    const emtri_status status = em_shelf_survey(&folder->shelf, file_bytes, &reader, error);
+    free(found.head);
+    EM_TRY(status);
     pthread_mutex_lock(&folder->lock);
     page_index old = folder->index;
-    folder->index = found;
+    folder->index = found.index;
     pthread_mutex_unlock(&folder->lock);
     index_clear(&old);
     return EMTRI_OK;
@@ -93,12 +108,14 @@ emtri_status em_page_folder_open(em_page_folder **folder, const char *path, uint
     em_page_folder *made = malloc(sizeof *made);
     if (!made)
         return EM_OUT_OF_MEMORY(error);
-    *made = (em_page_folder){.path = strdup(path),
+    *made = (em_page_folder){.shelf = {.folder = strdup(path),
+                                       .suffix = EM_PAGE_FILE_SUFFIX,
+                                       .cap_bytes = cap_bytes,
+                                       .least_file_bytes = cap_bytes / MAX_FILES},
                              .format = *format,
-                             .cap_bytes = cap_bytes,
                              .lock = PTHREAD_MUTEX_INITIALIZER,
                              .index.pages = em_page_set()};
-    const emtri_status status = made->path ? survey(made, 0, error) : EM_OUT_OF_MEMORY(error);
+    const emtri_status status = made->shelf.folder ? survey(made, 0, error) : EM_OUT_OF_MEMORY(error);
     if (status == EMTRI_OK)
         *folder = made;
     else
@@ -111,7 +128,7 @@ void em_page_folder_close(em_page_folder *folder) {
         return;
     index_clear(&folder->index);
     pthread_mutex_destroy(&folder->lock);
-    free(folder->path);
+    free(folder->shelf.folder);
     free(folder);
 }
 
@@ -127,18 +144,6 @@ int em_page_folder_match(em_page_folder *folder, const em_page_key *key) {
     const int count = em_page_set_match(&folder->index.pages, key).count;
     pthread_mutex_unlock(&folder->lock);
     return count;
-}
-
-typedef struct {
-    char text[PATH_MAX];
-} page_path;
-
-static page_path path_of(const em_page_folder *folder, em_digest digest) {
-    char name[EM_PAGE_NAME_BYTES];
-    em_page_name_write(name, digest);
-    page_path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", folder->path, name);
-    return path;
 }
 
 // The digest of a page that begins with the key's tokens.
@@ -162,7 +167,7 @@ static void forget(em_page_folder *folder, const em_page_key *key) {
 
 static bool read_and_check(const em_page_folder *folder, em_digest digest, const em_page_key *key, em_page_file *file) {
     const em_page_format *format = &folder->format;
-    const page_path path = path_of(folder, digest);
+    const em_shelf_path path = em_shelf_path_of(&folder->shelf, digest);
     em_file_facts facts;
     if (!em_private_read(path.text, file, em_page_file_bytes(format, EM_SEEN_PAGE_VERSION), &facts) ||
         !em_page_file_fits(format, file, facts.bytes) || !em_page_file_is_intact(format, file))
@@ -185,7 +190,7 @@ bool em_page_folder_touch(em_page_folder *folder, const em_page_key *key) {
     em_digest digest;
     if (!find(folder, key, &digest))
         return false;
-    const page_path path = path_of(folder, digest);
+    const em_shelf_path path = em_shelf_path_of(&folder->shelf, digest);
     if (em_private_touch(path.text))
         return true;
     forget(folder, key);
@@ -201,42 +206,32 @@ static void enter(em_page_folder *folder, const em_page_key *key) {
     const bool outgrown = beginning && beginning->count < key->count;
     if (outgrown) {
         outgrown_digest = em_page_digest(beginning);
-        outgrown_bytes = charge(folder, beginning);
+        outgrown_bytes = file_bytes_for(folder, beginning);
         index_remove(&folder->index, beginning);
     }
     index_add(&folder->index, key);
     pthread_mutex_unlock(&folder->lock);
-    if (!outgrown)
-        return;
-    const page_path path = path_of(folder, outgrown_digest);
-    if (em_exists(path.text) && em_private_remove(path.text))
-        folder->total_bytes -= EM_MIN(outgrown_bytes, folder->total_bytes);
+    if (outgrown)
+        em_shelf_remove(&folder->shelf, outgrown_digest, outgrown_bytes);
 }
 
 // Touching the page before it also keeps that one from being deleted in its favour.
 static bool can_be_reached(const em_page_folder *folder, const em_page_file *file) {
-    const page_path parent = path_of(folder, file->before);
+    const em_shelf_path parent = em_shelf_path_of(&folder->shelf, file->before);
     return file->block == 0 || em_private_touch(parent.text);
-}
-
-static bool has_room(const em_page_folder *folder, uint64_t bytes) {
-    return folder->total_bytes + bytes <= folder->cap_bytes;
 }
 
 static emtri_status write_page(em_page_folder *folder, const em_page_file *file, bool *written, emtri_error *error) {
     const em_page_key key = em_page_file_key(file);
-    const uint64_t bytes = charge(folder, &key);
-    if (bytes > folder->cap_bytes || !can_be_reached(folder, file))
+    const uint64_t bytes = file_bytes_for(folder, &key);
+    if (bytes > folder->shelf.cap_bytes || !can_be_reached(folder, file))
         return EMTRI_OK;
-    if (!has_room(folder, bytes) || folder->unsurveyed_bytes >= folder->cap_bytes / SURVEYS_PER_CAP) {
+    if (em_shelf_needs_survey(&folder->shelf, bytes)) {
         EM_TRY(survey(folder, bytes, error));
-        if (!has_room(folder, bytes) || !can_be_reached(folder, file))
+        if (!em_shelf_has_room(&folder->shelf, bytes) || !can_be_reached(folder, file))
             return EMTRI_OK;
     }
-    const page_path path = path_of(folder, em_page_digest(&key));
-    EM_TRY(em_private_write(folder->path, path.text, file, em_page_file_bytes(&folder->format, file->version), error));
-    folder->total_bytes += bytes;
-    folder->unsurveyed_bytes += bytes;
+    EM_TRY(em_shelf_write(&folder->shelf, em_page_digest(&key), file, bytes, error));
     enter(folder, &key);
     *written = true;
     return EMTRI_OK;
@@ -246,7 +241,7 @@ emtri_status em_page_folder_write(em_page_folder *folder, const em_page_file *fi
     *written = false;
     const emtri_status status = write_page(folder, file, written, error);
     // Someone may have deleted pages, or the folder. They are saved anew only once the index knows.
-    if (!*written && !folder->rechecked && em_private_folder_prepare(folder->path, NULL) == EMTRI_OK)
+    if (!*written && !folder->rechecked && em_private_folder_prepare(folder->shelf.folder, NULL) == EMTRI_OK)
         survey(folder, 0, NULL);
     folder->rechecked = !*written;
     return status;
