@@ -3,8 +3,8 @@
 #include "chat/event_queue.h"
 #include "chat/generation.h"
 #include "chat/prompt.h"
+#include "chat/vocabulary.h"
 #include "engine/serving/scheduler.h"
-#include "text/token_table.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -35,16 +35,36 @@ struct emtri_stream {
 
 // ---- The service ----
 
+// Turns are tied to all that the pages are, since they only serve to find those, and to what their ids mean.
+static emtri_status keep_turns_in(emtri_service *service, const char *path, uint64_t bytes, emtri_error *error) {
+    em_turn_folder *folder;
+    EM_TRY(em_turn_folder_open(&folder, path, bytes, emtri_service_describe(service)->vocabulary, error));
+    const em_digest ties[] = {em_scheduler_identity(service->scheduler),
+                              {.low = service->vocabulary->tokenizer.table.fingerprint}};
+    em_turn_memory_use_folder(service->turns, folder, em_secure_digest(ties, sizeof ties));
+    return EMTRI_OK;
+}
+
+static emtri_status start(emtri_service *service, const emtri_model *model, emtri_service_options options,
+                          emtri_error *error) {
+    service->turns = em_turn_memory_create(TURN_MEMORY_BYTES);
+    if (!service->turns)
+        return EM_OUT_OF_MEMORY(error);
+    const int64_t folder_bytes = em_folder_bytes(&options);
+    const int64_t turn_bytes = options.cache_dir && folder_bytes > 0 ? (int64_t)em_turn_folder_share(folder_bytes) : 0;
+    options.cache_dir_bytes = folder_bytes - turn_bytes;
+    EM_TRY(em_scheduler_create(&service->scheduler, model, &options, error));
+    return turn_bytes > 0 ? keep_turns_in(service, options.cache_dir, turn_bytes, error) : EMTRI_OK;
+}
+
 emtri_status emtri_service_create(emtri_service **service, const emtri_model *model, const emtri_vocabulary *vocabulary,
                                   const emtri_service_options *options, emtri_error *error) {
     *service = NULL;
     emtri_service *made = malloc(sizeof *made);
     if (!made)
         return EM_OUT_OF_MEMORY(error);
-    *made = (emtri_service){.vocabulary = vocabulary, .turns = em_turn_memory_create(TURN_MEMORY_BYTES)};
-    const emtri_service_options chosen = options ? *options : (emtri_service_options){0};
-    const emtri_status status =
-        made->turns ? em_scheduler_create(&made->scheduler, model, &chosen, error) : EM_OUT_OF_MEMORY(error);
+    *made = (emtri_service){.vocabulary = vocabulary};
+    const emtri_status status = start(made, model, options ? *options : (emtri_service_options){0}, error);
     if (status == EMTRI_OK)
         *service = made;
     else

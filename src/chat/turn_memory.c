@@ -3,131 +3,74 @@
 #include "base/scan.h"
 #include "base/system.h"
 
-#include <float.h>
-#include <math.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
 enum {
     BUCKETS = 1 << 14,
     MAX_BUCKET_TURNS = 256, // one prompt, asked again and again, must not slow its look-ups
+    KEEP_SECONDS = 60,      // every request recalls all its turns, and the folder need not hear of each
 };
-
-// What a turn means: its scope, history, text and calls, spelled in one fixed way.
-typedef struct {
-    em_string meaning, reasoning;
-    size_t bucket;
-} turn_key;
 
 typedef struct remembered {
     TAILQ_ENTRY(remembered) in_bucket, by_use;
-    turn_key key;
-    size_t bytes;
-    int count;
-    int32_t tokens[]; // followed by the key's bytes
+    em_turn_record *record;
+    double keep_at; // when the folder is next told of its use
 } remembered;
 
 typedef TAILQ_HEAD(turn_list, remembered) turn_list;
 
 typedef struct em_turn_store {
     em_turn_memory unscoped;
-    uint64_t seed;
+    em_digest salt;
+    em_turn_folder *folder; // or NULL
     size_t capacity_bytes;
+
     pthread_mutex_t lock; // for what follows
     size_t bytes;
     turn_list by_use;           // the least lately used first
     turn_list buckets[BUCKETS]; // the oldest first
 } turn_store;
 
-// ---- Meaning ----
-
-static void write_meaning(em_buffer *out, json_t *value);
-
-static void write_text(em_buffer *out, em_string text) {
-    em_buffer_append_text(out, "\"");
-    em_json_write_escaped(out, text);
-    em_buffer_append_text(out, "\"");
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-// By name, and without the null ones.
-static void write_members(em_buffer *out, json_t *object) {
-    const char **names = calloc(json_object_size(object) + 1, sizeof *names);
-    if (!names) {
-        out->failed = true;
-        return;
-    }
-    size_t count = 0;
-    for (void *member = json_object_iter(object); member; member = json_object_iter_next(object, member))
-        if (!json_is_null(json_object_iter_value(member)))
-            names[count++] = json_object_iter_key(member);
-    qsort(names, count, sizeof *names, compare_names);
-    for (size_t i = 0; i < count; i++) {
-        write_text(out, em_string_of(names[i]));
-        write_meaning(out, json_object_get(object, names[i]));
-    }
-    free(names);
-}
-
-static void write_meaning(em_buffer *out, json_t *value) {
-    if (json_is_object(value)) {
-        em_buffer_append_text(out, "{");
-        write_members(out, value);
-    } else if (json_is_array(value)) {
-        em_buffer_append_text(out, "[");
-        for (size_t i = 0; i < json_array_size(value); i++)
-            write_meaning(out, json_array_get(value, i));
-    } else if (json_is_real(value) && json_real_value(value) == floor(json_real_value(value))) {
-        // JavaScript writes 1.0 as 1, and -0.0 as 0.
-        char digits[DBL_MAX_10_EXP + 3];
-        snprintf(digits, sizeof digits, "%.0f", json_real_value(value) + 0.0);
-        em_buffer_append_text(out, digits);
-    } else {
-        em_json_write(out, value);
-    }
-    em_buffer_append_text(out, ";");
-}
-
-// The key borrows `meaning`.
-static turn_key key_of(const em_turn_memory *memory, em_turn_view turn, em_buffer *meaning) {
-    em_buffer_append(meaning, (em_string){(const char *)&memory->scope, sizeof memory->scope});
-    em_buffer_append(meaning, (em_string){(const char *)&turn.history, sizeof turn.history});
-    write_text(meaning, em_trim(turn.text));
-    for (size_t i = 0; i < turn.call_count; i++) {
-        write_meaning(meaning, turn.calls[i].name);
-        write_meaning(meaning, turn.calls[i].arguments);
-    }
-    const em_string bytes = em_buffer_string(meaning);
-    return (turn_key){bytes, em_trim(turn.reasoning),
-                      XXH3_64bits_withSeed(bytes.data, bytes.length, memory->store->seed) % BUCKETS};
-}
-
 // ---- The store. These need the lock. ----
 
+static turn_list *bucket_of(turn_store *store, em_turn_key key) {
+    return &store->buckets[key.meaning.low % BUCKETS];
+}
+
+static size_t bytes_for(const em_turn_record *record) {
+    return sizeof(remembered) + em_turn_record_bytes(record);
+}
+
 static void forget(turn_store *store, remembered *turn) {
-    TAILQ_REMOVE(&store->buckets[turn->key.bucket], turn, in_bucket);
+    TAILQ_REMOVE(bucket_of(store, turn->record->key), turn, in_bucket);
     TAILQ_REMOVE(&store->by_use, turn, by_use);
-    store->bytes -= turn->bytes;
+    store->bytes -= bytes_for(turn->record);
+    free(turn->record);
     free(turn);
 }
 
 // The oldest match, so that a conversation keeps getting the same tokens when the same turn is generated again.
-static remembered *find(turn_store *store, turn_key key, bool any_reasoning) {
+static remembered *find(turn_store *store, em_turn_key key, bool any_reasoning) {
     remembered *turn;
-    TAILQ_FOREACH(turn, &store->buckets[key.bucket], in_bucket) {
-        if (em_strings_equal(turn->key.meaning, key.meaning) &&
-            (any_reasoning || em_strings_equal(turn->key.reasoning, key.reasoning))) {
-            TAILQ_REMOVE(&store->by_use, turn, by_use);
-            TAILQ_INSERT_TAIL(&store->by_use, turn, by_use);
+    TAILQ_FOREACH(turn, bucket_of(store, key), in_bucket) {
+        const em_turn_key *own = &turn->record->key;
+        if (em_digest_compare(own->meaning, key.meaning) == 0 &&
+            (any_reasoning || em_digest_compare(own->reasoning, key.reasoning) == 0))
             return turn;
-        }
     }
     return NULL;
+}
+
+static void note_use(turn_store *store, remembered *turn) {
+    TAILQ_REMOVE(&store->by_use, turn, by_use);
+    TAILQ_INSERT_TAIL(&store->by_use, turn, by_use);
+    if (!store->folder || emtri_seconds() < turn->keep_at)
+        return;
+    turn->keep_at = emtri_seconds() + KEEP_SECONDS;
+    const bool is_first = find(store, turn->record->key, true) == turn;
+    em_turn_folder_keep(store->folder, turn->record, is_first ? EM_FIRST_TURN : EM_LATER_TURN);
 }
 
 static void make_room_in(turn_store *store, turn_list *bucket) {
@@ -145,17 +88,51 @@ static void shrink_to(turn_store *store, size_t bytes) {
     }
 }
 
-// Takes over `turn`.
-static void insert(turn_store *store, remembered *turn) {
-    if (turn->bytes > store->capacity_bytes || find(store, turn->key, false)) {
-        free(turn);
-        return;
-    }
-    shrink_to(store, store->capacity_bytes - turn->bytes);
-    make_room_in(store, &store->buckets[turn->key.bucket]);
-    TAILQ_INSERT_TAIL(&store->buckets[turn->key.bucket], turn, in_bucket);
+// Takes over the record, unless it gives NULL.
+static remembered *insert(turn_store *store, em_turn_record *record) {
+    const size_t bytes = bytes_for(record);
+    remembered *turn = bytes <= store->capacity_bytes ? calloc(1, sizeof *turn) : NULL;
+    if (!turn)
+        return NULL;
+    turn->record = record;
+    shrink_to(store, store->capacity_bytes - bytes);
+    make_room_in(store, bucket_of(store, record->key));
+    TAILQ_INSERT_TAIL(bucket_of(store, record->key), turn, in_bucket);
     TAILQ_INSERT_TAIL(&store->by_use, turn, by_use);
-    store->bytes += turn->bytes;
+    store->bytes += bytes;
+    return turn;
+}
+
+// ---- These take the lock. ----
+
+// Takes over the record, which may be NULL.
+static void remember(turn_store *store, em_turn_record *record) {
+    if (!record)
+        return;
+    pthread_mutex_lock(&store->lock);
+    remembered *turn = find(store, record->key, false);
+    if (!turn)
+        turn = insert(store, record);
+    if (turn)
+        note_use(store, turn);
+    if (!turn || turn->record != record)
+        free(record);
+    pthread_mutex_unlock(&store->lock);
+}
+
+static em_token_list recall(turn_store *store, em_turn_key key, bool any_reasoning) {
+    em_token_list tokens = {0};
+    pthread_mutex_lock(&store->lock);
+    remembered *found = find(store, key, any_reasoning);
+    if (found)
+        tokens.ids = em_grow(NULL, &tokens.capacity, found->record->count, sizeof *tokens.ids);
+    if (tokens.ids) {
+        tokens.count = (int)found->record->count;
+        memcpy(tokens.ids, found->record->tokens, tokens.count * sizeof *tokens.ids);
+        note_use(store, found);
+    }
+    pthread_mutex_unlock(&store->lock);
+    return tokens;
 }
 
 // ---- The interface ----
@@ -165,7 +142,7 @@ em_turn_memory *em_turn_memory_create(size_t capacity_bytes) {
     if (!store)
         return NULL;
     store->unscoped.store = store;
-    store->seed = em_fresh_seed();
+    store->salt.low = em_fresh_seed();
     store->capacity_bytes = capacity_bytes;
     pthread_mutex_init(&store->lock, NULL);
     TAILQ_INIT(&store->by_use);
@@ -178,58 +155,41 @@ void em_turn_memory_free(em_turn_memory *memory) {
     if (!memory)
         return;
     turn_store *store = memory->store;
+    em_turn_folder_close(store->folder);
     shrink_to(store, 0);
     pthread_mutex_destroy(&store->lock);
     free(store);
 }
 
-uint64_t em_turn_memory_seed(const em_turn_memory *memory) {
-    return memory->store->seed;
+void em_turn_memory_use_folder(em_turn_memory *memory, em_turn_folder *folder, em_digest identity) {
+    memory->store->folder = folder;
+    memory->store->salt = identity;
 }
 
-// NULL if memory runs out.
-static remembered *copy_turn(turn_key key, const em_token_list *tokens) {
-    const size_t token_bytes = tokens->count * sizeof *tokens->ids;
-    const size_t bytes = sizeof(remembered) + token_bytes + key.meaning.length + key.reasoning.length;
-    remembered *turn = malloc(bytes);
-    if (!turn)
-        return NULL;
-    *turn = (remembered){.key = key, .bytes = bytes, .count = tokens->count};
-    char *text = mempcpy(turn->tokens, tokens->ids, token_bytes);
-    turn->key.meaning.data = memcpy(text, key.meaning.data, key.meaning.length);
-    turn->key.reasoning.data = memcpy(text + key.meaning.length, key.reasoning.data, key.reasoning.length);
-    return turn;
+uint64_t em_turn_memory_seed(const em_turn_memory *memory) {
+    return memory->store->salt.low;
 }
 
 void em_turn_memory_add(em_turn_memory *memory, XXH128_hash_t history, const em_message *turn) {
-    if (turn->generated.count == 0)
-        return;
     const em_turn_view view = {history, em_buffer_string(&turn->reasoning), em_buffer_string(&turn->text), turn->calls,
                                turn->call_count};
-    em_buffer meaning = {0};
-    const turn_key key = key_of(memory, view, &meaning);
-    remembered *copy = meaning.failed ? NULL : copy_turn(key, &turn->generated);
-    em_buffer_free(&meaning);
-    if (!copy)
-        return;
-    pthread_mutex_lock(&memory->store->lock);
-    insert(memory->store, copy);
-    pthread_mutex_unlock(&memory->store->lock);
+    em_turn_key key;
+    if (turn->generated.count > 0 && em_turn_key_make(&key, memory->store->salt, memory->scope, view))
+        remember(memory->store, em_turn_record_create(key, turn->generated.ids, turn->generated.count));
 }
 
 em_token_list em_turn_memory_recall(em_turn_memory *memory, em_turn_view turn) {
-    em_token_list tokens = {0};
-    em_buffer meaning = {0};
-    const turn_key key = key_of(memory, turn, &meaning);
-    pthread_mutex_lock(&memory->store->lock);
-    const remembered *found = meaning.failed ? NULL : find(memory->store, key, key.reasoning.length == 0);
-    if (found)
-        tokens.ids = em_grow(NULL, &tokens.capacity, found->count, sizeof *tokens.ids);
-    if (tokens.ids) {
-        memcpy(tokens.ids, found->tokens, found->count * sizeof *tokens.ids);
-        tokens.count = found->count;
+    turn_store *store = memory->store;
+    em_turn_key key;
+    if (!em_turn_key_make(&key, store->salt, memory->scope, turn))
+        return (em_token_list){0};
+    const bool any_reasoning = em_trim(turn.reasoning).length == 0;
+    em_token_list tokens = recall(store, key, any_reasoning);
+    // The first is read even where a later one is meant, so that it stays the first.
+    const em_turn_rank last = any_reasoning ? EM_FIRST_TURN : EM_LATER_TURN;
+    for (em_turn_rank rank = EM_FIRST_TURN; store->folder && !tokens.ids && rank <= last; rank++) {
+        remember(store, em_turn_folder_read(store->folder, key, rank));
+        tokens = recall(store, key, any_reasoning);
     }
-    pthread_mutex_unlock(&memory->store->lock);
-    em_buffer_free(&meaning);
     return tokens;
 }

@@ -2,10 +2,7 @@
 // that would lose the prefix cache from there on. Every call is thread-safe.
 #pragma once
 
-#include "base/digest.h"
-#include "chat/conversation.h"
-
-#include <xxhash.h>
+#include "chat/turn_folder.h"
 
 // The turns of one scope. A copy with another `scope` shares the store, and sees none of these turns.
 typedef struct {
@@ -13,19 +10,15 @@ typedef struct {
     em_digest scope;
 } em_turn_memory;
 
-// A turn as a prompt would show it.
-typedef struct {
-    XXH128_hash_t history; // of the whole prompt before it
-    em_string reasoning, text;
-    const em_call *calls;
-    size_t call_count;
-} em_turn_view;
-
 // Past `capacity_bytes`, the turns that were least lately used are forgotten. NULL if memory runs out.
 em_turn_memory *em_turn_memory_create(size_t capacity_bytes);
 void em_turn_memory_free(em_turn_memory *memory);
 
-// The seed for hashing histories. It differs from run to run, and no client sees it.
+// Before any other use: has it keep its turns in the folder too, which it takes over, and look there for those that it
+// lacks. It finds the ones that were kept with the same `identity`, which clients should not know.
+void em_turn_memory_use_folder(em_turn_memory *memory, em_turn_folder *folder, em_digest identity);
+
+// The seed for hashing histories, which no client sees.
 uint64_t em_turn_memory_seed(const em_turn_memory *memory);
 
 // Does nothing if memory runs out.

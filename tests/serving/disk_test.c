@@ -53,13 +53,6 @@ static struct stat facts_of(const char *path) {
     return facts;
 }
 
-static void write_file(const char *path, const void *data, size_t bytes) {
-    FILE *file = fopen(path, "wb");
-    assert_non_null(file);
-    assert_int_equal(fwrite(data, 1, bytes, file), bytes);
-    fclose(file);
-}
-
 static void a_restart_loses_no_token(void **state) {
     const char *folder = *state;
     const emtri_service_options options = options_with(folder);
@@ -127,7 +120,7 @@ static void a_damaged_page_is_a_miss_and_is_replaced(void **state) {
     };
     for (size_t i = 0; i < EM_COUNT(faults); i++) {
         faults[i].data[faults[i].flipped] ^= 0x80;
-        write_file(path.text, faults[i].data, faults[i].bytes);
+        put_file(path.text, faults[i].data, faults[i].bytes);
         faults[i].data[faults[i].flipped] ^= 0x80;
         assert_int_equal(reuse_after_restart(&options, test_job_fresh(3 * BLOCK + 1, 1, 1)), BLOCK);
     }
@@ -187,7 +180,7 @@ static void one_changed_weight_is_another_model(void **state) {
     assert_int_equal(mkdir(*state, 0700), 0);
     size_t bytes;
     uint8_t *weights = read_whole_file(random_model_path(0), &bytes);
-    write_file(copy.text, weights, bytes);
+    put_file(copy.text, weights, bytes);
     assert_int_equal(reuse_with(copy.text, NULL, &options), 0);
     assert_int_equal(reuse_with(copy.text, NULL, &options), 19);
 
@@ -197,7 +190,7 @@ static void one_changed_weight_is_another_model(void **state) {
     emtri_model_close(model);
     const struct stat before = facts_of(copy.text);
     do {
-        write_file(copy.text, weights, bytes);
+        put_file(copy.text, weights, bytes);
         assert_int_equal(utimensat(AT_FDCWD, copy.text, (struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
     } while (facts_of(copy.text).st_ctim.tv_nsec == before.st_ctim.tv_nsec);
     assert_int_equal(reuse_with(copy.text, NULL, &options), 0);
@@ -219,7 +212,7 @@ static void the_cap_evicts_the_ends_of_the_least_used(void **state) {
     const char *strangers[] = {"notes.txt", "mine.emtri-page", "0123456789abcdef0123456789abcdef"};
     for (size_t i = 0; i < EM_COUNT(strangers); i++) {
         const test_path path = path_in(folder, strangers[i]);
-        write_file(path.text, "text", 4);
+        put_file(path.text, "text", 4);
         assert_int_equal(utimensat(AT_FDCWD, path.text, (struct timespec[2]){0}, 0), 0);
     }
     reuse_after_restart(&options, test_job_fresh(3 * BLOCK, 1, 1));
@@ -247,7 +240,7 @@ static void only_abandoned_drafts_are_removed(void **state) {
     assert_int_equal(mkdir(*state, 0700), 0);
     const test_path abandoned = path_in(*state, "aaaaaa.emtri-draft");
     const test_path in_use = path_in(*state, "bbbbbb.emtri-draft");
-    write_file(abandoned.text, "half", 4);
+    put_file(abandoned.text, "half", 4);
     const int writer = open(in_use.text, O_CREAT | O_WRONLY, 0600);
     assert_int_equal(flock(writer, LOCK_EX), 0);
     reuse_after_restart(&options, test_job_fresh(2, 1, 1));
@@ -311,7 +304,7 @@ static bool note_loading(void *user, emtri_stage stage, double fraction) {
 }
 
 static void an_unusable_folder_is_refused_before_the_weights_load(void **state) {
-    write_file(*state, "a file", 6);
+    put_file(*state, "a file", 6);
     const test_path below_a_file = path_in(*state, "inner");
     const char *folders[] = {*state, below_a_file.text, ""};
     emtri_model *model = random_model_open(0);

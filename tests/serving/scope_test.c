@@ -1,8 +1,10 @@
 // Jobs of different scopes share nothing: not in RAM, not on disk, and not while both run.
+#include "engine/serving/page_file.h"
 #include "support/cache_folder.h"
 #include "support/check.h"
 #include "support/rig.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { PROMPT = 3 * BLOCK + 5 };
@@ -41,6 +43,26 @@ static void each_scope_has_its_own_pages_on_disk(void **state) {
         expect_reuse_in_each_scope(rig, run * (PROMPT - 1));
         rig_close(rig);
         assert_int_equal(count_files(*state, ""), 4 * EM_COUNT(scopes));
+    }
+}
+
+static void a_first_page_follows_its_scopes_root(void **state) {
+    emtri_service_options options = test_service_options(0);
+    options.cache_dir = *state;
+    for (int scope = 0; scope < 2; scope++) {
+        test_rig *rig = rig_open(&options);
+        test_job *job = job_in(scopes[scope]);
+        rig_run(rig, job);
+        free(job);
+        rig_close(rig);
+        const test_path path = page_of_block(*state, 0);
+        size_t bytes;
+        em_page_file *page = read_whole_file(path.text, &bytes);
+        const em_digest both[] = {page->identity, scopes[scope]};
+        const em_digest root = scopes[scope].low ? em_secure_digest(both, sizeof both) : page->identity;
+        assert_memory_equal(&page->before, &root, sizeof root);
+        free(page);
+        assert_int_equal(remove(path.text), 0);
     }
 }
 
@@ -84,6 +106,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_scope_has_its_own_pages_in_ram),
         cache_folder_test(each_scope_has_its_own_pages_on_disk),
+        cache_folder_test(a_first_page_follows_its_scopes_root),
         cmocka_unit_test(a_job_waits_only_for_its_own_scope),
         cmocka_unit_test(the_drafts_keep_nothing_for_another_scope),
     };

@@ -34,6 +34,13 @@ test_path path_in(const char *folder, const char *name) {
     return path;
 }
 
+void put_file(const char *path, const void *data, size_t bytes) {
+    FILE *file = fopen(path, "wb");
+    assert_non_null(file);
+    assert_int_equal(fwrite(data, 1, bytes, file), bytes);
+    fclose(file);
+}
+
 // Counts the files, or with `found` the pages of one block, and notes the last of those.
 static int search(const char *folder, const char *suffix, int block, test_path *found) {
     emtri_error error;

@@ -9,7 +9,6 @@
 
 enum { DEFAULT_SLOTS = 4 };
 static const int64_t default_ram_bytes = (int64_t)8 << 30;
-static const int64_t default_folder_bytes = (int64_t)32 << 30;
 static const double least_pause_seconds = 0.2;
 
 static emtri_status start_engine(em_runner *runner, const emtri_model *model, const emtri_service_options *options,
@@ -62,8 +61,8 @@ emtri_status em_runner_create(em_runner *runner, const emtri_model *model, const
         (em_pace){.step_rows = runner->engine->devices.plan.ffn_rows, .least_pause_seconds = least_pause_seconds};
     if (!options->cache_dir)
         return EMTRI_OK;
-    const int64_t folder_bytes = options->cache_dir_bytes ? options->cache_dir_bytes : default_folder_bytes;
-    return em_disk_create(&runner->cache.disk, runner->engine, options->cache_dir, folder_bytes, bell, error);
+    return em_disk_create(&runner->cache.disk, runner->engine, options->cache_dir, em_folder_bytes(options), bell,
+                          error);
 }
 
 void em_runner_free(em_runner *runner) {

@@ -126,6 +126,10 @@ const emtri_engine_info *em_scheduler_describe(const em_scheduler *scheduler) {
     return &scheduler->runner.engine->info;
 }
 
+em_digest em_scheduler_identity(const em_scheduler *scheduler) {
+    return em_disk_identity(scheduler->runner.cache.disk);
+}
+
 emtri_status em_scheduler_check(em_scheduler *scheduler, emtri_error *error) {
     pthread_mutex_lock(&scheduler->lock);
     const emtri_status health = scheduler->health;

@@ -24,11 +24,18 @@ typedef struct {
     em_digest scope; // jobs share what they have evaluated only within one; zero is a scope like any other
 } em_job_callbacks;
 
+// The size limit of the options' cache folder.
+static inline int64_t em_folder_bytes(const emtri_service_options *options) {
+    return options->cache_dir_bytes ? options->cache_dir_bytes : (int64_t)32 << 30;
+}
+
 emtri_status em_scheduler_create(em_scheduler **scheduler, const emtri_model *model,
                                  const emtri_service_options *options, emtri_error *error);
 // Finishes the jobs that are left as cancelled, and saves the cache.
 void em_scheduler_free(em_scheduler *scheduler);
 const emtri_engine_info *em_scheduler_describe(const em_scheduler *scheduler);
+// With a cache folder: the digest of all that its pages depend on, apart from their tokens.
+em_digest em_scheduler_identity(const em_scheduler *scheduler);
 emtri_status em_scheduler_check(em_scheduler *scheduler, emtri_error *error);
 emtri_service_stats em_scheduler_read_stats(em_scheduler *scheduler, emtri_slot *slots, int slot_capacity);
 
