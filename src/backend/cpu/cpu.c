@@ -1,6 +1,7 @@
 // The CPU backend's life cycle, its step table, and the steps that only move rows.
 #include "backend/cpu/operations.h"
 #include "backend/cpu/product.h"
+#include "backend/cpu/trial.h"
 
 #include "base/error.h"
 #include "base/memory.h"
@@ -180,11 +181,14 @@ emtri_status em_cpu_create(em_backend **backend, const emtri_model *model, const
     EM_TRY(em_kernels_up_to(&kernels, plan->instruction_set, error));
     if (plan->exact)
         em_kernels_plain(&kernels);
+    emtri_error warning;
+    EM_TRY(em_kernels_prove(&kernels, em_types_in_use(model, plan), &warning, error));
     em_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu)
         return EM_OUT_OF_MEMORY(error);
     *cpu = (em_cpu){.model = model, .sizes = &model->sizes, .weights = weights, .threads = threads, .plan = *plan};
     cpu->kernels = kernels;
+    cpu->warning = warning;
     cpu->backend = (em_backend){
         .steps = &cpu_steps, .memory = &em_cpu_memory, .operations = &em_cpu_operations, .kernels = cpu->kernels.name};
     const int pairs = cpu->sizes->rotated_width / 2;
@@ -201,4 +205,10 @@ emtri_status em_cpu_create(em_backend **backend, const emtri_model *model, const
     else
         free_cpu(&cpu->backend);
     return status;
+}
+
+void em_cpu_warn(const em_backend *backend, const emtri_observer *observer) {
+    const char *message = ((const em_cpu *)backend)->warning.message;
+    if (*message)
+        em_warn(observer, "%s", message);
 }

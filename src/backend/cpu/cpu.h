@@ -7,6 +7,9 @@
 emtri_status em_cpu_create(em_backend **backend, const emtri_model *model, const em_weights *weights,
                            em_threads *threads, const em_plan *plan, emtri_error *error);
 
+// Says so if the best instruction set failed its trial, and a lower one took its place.
+void em_cpu_warn(const em_backend *backend, const emtri_observer *observer);
+
 // About the most that it takes besides weights and pages.
 uint64_t em_cpu_scratch_bytes(const emtri_model *model, const em_plan *plan);
 

@@ -1,6 +1,7 @@
 // Chooses the kernels at run time. The build defines BUILT_... for each set that its compiler knows.
 #include "backend/cpu/instruction_sets.h"
 
+#include "backend/cpu/trial.h"
 #include "base/error.h"
 #include "base/processor.h"
 #include "base/util.h"
@@ -47,6 +48,14 @@ static void choose(em_kernels *kernels, const instruction_set *set) {
 
 void em_kernels_best(em_kernels *kernels) {
     choose(kernels, &sets[EM_COUNT(sets) - 1]);
+}
+
+void em_kernels_step_down(em_kernels *kernels) {
+    const instruction_set *below = sets;
+    for (size_t i = 1; i < EM_COUNT(sets); i++)
+        if (strcmp(sets[i].name, kernels->name) == 0)
+            below = &sets[i - 1];
+    choose(kernels, below);
 }
 
 emtri_status em_kernels_up_to(em_kernels *kernels, const char *highest, emtri_error *error) {

@@ -51,6 +51,7 @@ typedef struct {
     em_threads *threads;
     em_plan plan;
     em_kernels kernels;
+    emtri_error warning;   // about the choice of those, or empty
     em_layer_cache *cache; // [layers]
 
     double rope_rates[EM_MAX_HEAD_WIDTH / 2]; // radians for each position

@@ -5,9 +5,8 @@
 //  - Checking: it observes only the rows that were kept, so nothing of a rejected guess reaches it.
 //  - Truncation, or a lane that passes to another request: `forget` keeps what both have in common. A request that
 //    continues a conversation, or resumes after preemption, gets the lane that knows most of its tokens.
-//  - A prefix-cache hit: those positions are not evaluated, so `observe` may begin beyond what the lane holds. A
-//  network
-//    then starts anew from there, and guesses from less context.
+//  - A prefix-cache hit: those positions are not evaluated, so `observe` may begin beyond what the lane holds.
+//    A network then starts anew from there, and guesses from less context.
 //
 // All calls come from the engine's thread, allocate nothing, and come while no pass needs a backend's residual, so
 // they may use any step or operation. A device's failure shows in em_devices_check.
