@@ -1,7 +1,12 @@
-"""Small random drafts, as their makers' safetensors and as llama.cpp's converters write them."""
+"""Small random drafts, as their makers' safetensors and as llama.cpp's converters write them.
+
+As a script, it writes one: draft_checkpoint.py OUT.gguf
+"""
 
 import json
+import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -184,3 +189,7 @@ def random_draft(sizes, **changes):
     random = np.random.default_rng(5)
     shapes = tensor_shapes(sizes).items()
     return Draft(sizes, {name: exact_in_16_bits(random_weights(name, shape, sizes, random)) for name, shape in shapes})
+
+
+if __name__ == "__main__":
+    random_draft(DSPARK).write_gguf(Path(sys.argv[1]))
