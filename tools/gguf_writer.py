@@ -1,5 +1,6 @@
 """Write GGUF v3 files, for the demo model, the benchmark slices and the tests."""
 
+import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,7 +21,8 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]  # row length first, as GGUF lists it
     type_id: int
     size_bytes: int
-    chunks: Iterable[bytes]  # may be a generator, so that a large file is never held whole
+    # May be a generator, so that a large file is never held whole. A number is so many zeros, which take no disk.
+    chunks: Iterable[bytes | int]
 
 
 def float_tensor(name: str, values: npt.NDArray[Any]) -> Tensor:
@@ -60,4 +62,25 @@ def write_gguf(path: Path, metadata: Mapping[str, object], tensors: Sequence[Ten
             offset += tensor.size_bytes + -tensor.size_bytes % ALIGNMENT
         for tensor in tensors:
             out.write(bytes(-out.tell() % ALIGNMENT))
-            out.writelines(tensor.chunks)
+            for chunk in tensor.chunks:
+                if isinstance(chunk, int):
+                    out.seek(chunk, os.SEEK_CUR)
+                else:
+                    out.write(chunk)
+        out.truncate()
+
+
+def write_shards(folder: Path, metadata: Mapping[str, object], tensors: Sequence[Tensor], count: int) -> list[Path]:
+    """As llama-gguf-split does it, with no tensors in the first shard."""
+    paths = [folder / f"model-{index + 1:05}-of-{count:05}.gguf" for index in range(count)]
+    for index, path in enumerate(paths):
+        split_keys = {
+            "split.no": np.uint16(index),
+            "split.count": np.uint16(count),
+            "split.tensors.count": np.int32(len(tensors)),
+        }
+        if index == 0:
+            write_gguf(path, {**metadata, **split_keys}, [])
+        else:
+            write_gguf(path, split_keys, tensors[index - 1 :: count - 1])
+    return paths

@@ -8,7 +8,7 @@ import numpy as np
 
 from architecture import Sizes, model_metadata, stays_float32, tensor_shapes
 from byte_vocabulary import tokenizer_metadata
-from gguf_writer import float_tensor, write_gguf
+from gguf_writer import float_tensor, write_gguf, write_shards
 
 # Sparse from position 48.
 SMALL = Sizes(
@@ -37,28 +37,15 @@ class Checkpoint:
     metadata: dict
     weights: dict
 
+    def tensors(self):
+        return [float_tensor(name, values) for name, values in self.weights.items()]
+
     def write(self, path):
-        write_gguf(path, self.metadata, [float_tensor(name, values) for name, values in self.weights.items()])
+        write_gguf(path, self.metadata, self.tensors())
         return path
 
     def write_split(self, folder, shard_count):
-        """As llama-gguf-split does it, with no tensors in the first shard."""
-        names = list(self.weights)
-        paths = []
-        for index in range(shard_count):
-            split_keys = {
-                "split.no": np.uint16(index),
-                "split.count": np.uint16(shard_count),
-                "split.tensors.count": np.int32(len(names)),
-            }
-            own_names = names[index - 1 :: shard_count - 1] if index else []
-            shard = Checkpoint(
-                self.sizes,
-                split_keys if index else self.metadata | split_keys,
-                {name: self.weights[name] for name in own_names},
-            )
-            paths.append(shard.write(folder / f"model-{index + 1:05}-of-{shard_count:05}.gguf"))
-        return paths
+        return write_shards(folder, self.metadata, self.tensors(), shard_count)
 
     def select(self, keeps):
         """A copy with only the keys and tensors whose names pass the test."""

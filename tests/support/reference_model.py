@@ -24,14 +24,15 @@ def best_few(scores, count):
 
 
 def choose_blocks(queries, keys, sizes):
-    """[position][group][chosen], padded with -1."""
+    """[row][group][chosen], padded with -1. The queries are those of the last positions."""
     chosen = np.full((len(queries), sizes.kv_heads, sizes.chosen_blocks), -1)
-    for position, group in np.ndindex(chosen.shape[:2]):
-        dots = keys[: position + 1, 0] @ queries[position, group]
+    for row, group in np.ndindex(chosen.shape[:2]):
+        position = len(keys) - len(queries) + row
+        dots = keys[: position + 1, 0] @ queries[row, group]
         scores = np.maximum.reduceat(dots, np.arange(0, position + 1, sizes.block_tokens))
         scores[-sizes.local_blocks :] = np.inf
         blocks = best_few(scores, sizes.chosen_blocks)
-        chosen[position, group, : len(blocks)] = blocks
+        chosen[row, group, : len(blocks)] = blocks
     return chosen
 
 
@@ -55,17 +56,18 @@ class Layer:
         heads = (inputs @ self.matrix(projection).T).reshape(len(inputs), -1, len(weights))
         return rotate(norm(heads, weights), self.sizes)
 
-    def attention(self, inputs, chosen_blocks):
+    def attention(self, inputs, chosen_blocks, first=0):
+        """For the positions from `first` on."""
         sizes, positions = self.sizes, np.arange(len(inputs))
-        queries = self.normed_heads(inputs, "attn_q", "attn_q_norm")
+        queries = self.normed_heads(inputs, "attn_q", "attn_q_norm")[first:]
         keys = self.normed_heads(inputs, "attn_k", "attn_k_norm")
         values = (inputs @ self.matrix("attn_v").T).reshape(keys.shape)
-        visible = np.tile(positions[:, None, None] >= positions, (1, sizes.kv_heads, 1))
+        visible = np.tile(positions[first:, None, None] >= positions, (1, sizes.kv_heads, 1))
         if "indexer.q_proj" in self.tensors:
-            index_queries = self.normed_heads(inputs, "indexer.q_proj", "indexer.q_norm")
+            index_queries = self.normed_heads(inputs, "indexer.q_proj", "indexer.q_norm")[first:]
             blocks = choose_blocks(index_queries, self.normed_heads(inputs, "indexer.k_proj", "indexer.k_norm"), sizes)
             visible &= (blocks[..., None] == positions // sizes.block_tokens).any(axis=2)
-            chosen_blocks.append(blocks.reshape(len(inputs), -1))
+            chosen_blocks.append(blocks.reshape(len(queries), -1))
         outputs = []
         for head in range(sizes.heads):
             group = head * sizes.kv_heads // sizes.heads
@@ -93,12 +95,13 @@ class Layer:
         return output
 
 
-def reference(checkpoint, tokens):
+def reference(checkpoint, tokens, first=0):
+    """The results from position `first` on, which only a model of one layer may raise."""
     residual = checkpoint.weights["token_embd.weight"][tokens].astype(float)
-    experts, blocks = [np.empty((len(tokens), 0))], [np.empty((len(tokens), 0))]
+    experts, blocks = [np.empty((len(tokens) - first, 0))], [np.empty((len(tokens) - first, 0))]
     for index in range(checkpoint.sizes.layers):
         layer = Layer(checkpoint, index)
-        residual += layer.attention(norm(residual, layer.tensors["attn_norm"]), blocks)
+        residual = residual[first:] + layer.attention(norm(residual, layer.tensors["attn_norm"]), blocks, first)
         residual += layer.feed_forward(norm(residual, layer.tensors["ffn_norm"]), experts)
     logits = norm(residual, checkpoint.weights["output_norm.weight"]) @ checkpoint.weights["output.weight"].T
     return Evaluation(logits, np.hstack(experts), np.hstack(blocks))
