@@ -23,7 +23,8 @@ typedef struct {
 } emtri_cluster_options;
 
 // Once in a process, on its main thread, before it starts any other. `*cluster` is NULL if the process is alone, and
-// then MPI is never started. It may change the cores that the calling thread runs on (docs/cluster.md).
+// then MPI is never started. It may change the cores that the calling thread runs on, and the environment
+// (docs/cluster.md).
 emtri_status emtri_cluster_join(emtri_cluster **cluster, const emtri_cluster_options *options, emtri_error *error);
 int emtri_cluster_rank(const emtri_cluster *cluster);
 // Such as "rank 1 (host)".

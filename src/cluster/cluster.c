@@ -74,6 +74,7 @@ emtri_status emtri_cluster_join(emtri_cluster **cluster, const emtri_cluster_opt
     em_undo_default_binding();
     if (!em_was_launched())
         return EMTRI_OK;
+    em_keep_off_the_network();
     emtri_cluster *made = malloc(sizeof *made);
     if (!made)
         return EM_OUT_OF_MEMORY(error);

@@ -36,6 +36,16 @@ void em_undo_default_binding(void) {
         em_take_parents_processors();
 }
 
+// A choice that the user has made on the command line or in the environment stays.
+void em_keep_off_the_network(void) {
+    const char *size = getenv("OMPI_COMM_WORLD_SIZE");
+    const char *size_on_host = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    if (!size || !size_on_host || strcmp(size, size_on_host) != 0)
+        return;
+    setenv("OMPI_MCA_btl", "self,vader", false);
+    setenv("NCCL_SOCKET_IFNAME", "lo", false);
+}
+
 // All of mpirun's names are links to this program.
 static bool is_mpirun(pid_t process) {
     char link[64];

@@ -2,25 +2,20 @@
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): requests are tested later, where the checker cannot see it
 #include "cluster/wire.h"
 
+#include "base/background.h"
 #include "base/error.h"
 #include "base/util.h"
 
 #include <limits.h>
 #include <mpi.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a transfer has room for a request");
 
-// MPI's own threads inherit the mask, and so leave the signals to the program's.
 static bool start_mpi(int *thread_support) {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
+    const sigset_t before = em_signals_block();
     const int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, thread_support);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    em_signals_restore(&before);
     return result == MPI_SUCCESS;
 }
 
