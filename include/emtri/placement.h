@@ -12,9 +12,9 @@ typedef struct emtri_cluster emtri_cluster;
 typedef enum { EMTRI_SPLIT_LAYERS, EMTRI_SPLIT_TENSORS } emtri_split_mode;
 
 typedef enum {
-    EMTRI_DEVICE_AUTO, // the GPUs if there are any
+    EMTRI_DEVICE_AUTO, // the GPUs if there are any and they pass their probe (docs/cuda.md)
     EMTRI_DEVICE_CPU,
-    EMTRI_DEVICE_CUDA, // it is an error if there is none
+    EMTRI_DEVICE_CUDA, // it is an error if there is none, or if one fails its probe
 } emtri_device_kind;
 
 typedef enum { EMTRI_PAGES_AUTO, EMTRI_PAGES_IN_VRAM, EMTRI_PAGES_IN_RAM } emtri_page_place;

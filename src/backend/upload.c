@@ -28,6 +28,15 @@ uint64_t em_upload_bytes(em_tensor_choice choice) {
     return bytes;
 }
 
+emtri_status em_upload_allocate(uint8_t **room, em_backend *backend, em_tensor_choice choice, emtri_error *error) {
+    const uint64_t bytes = em_upload_bytes(choice);
+    *room = backend->memory->allocate(backend, bytes);
+    if (*room)
+        return EMTRI_OK;
+    EM_TRY(em_backend_check(backend, error));
+    return EM_FAIL(error, EMTRI_ERROR_MEMORY, "the device cannot give %.2f GB for the weights", (double)bytes / 1e9);
+}
+
 static emtri_status upload_tensor(uploader *self, em_weights *weights, const em_tensor *tensor, uint8_t *to,
                                   emtri_error *error) {
     const em_memory_steps *memory = self->backend->memory;
@@ -71,10 +80,8 @@ emtri_status em_weights_upload(em_weights *weights, em_backend *backend, em_tens
     const em_memory_steps *memory = backend->memory;
     uploader self = {.backend = backend, .threads = threads, .observer = observer};
     self.total_bytes = em_upload_bytes(choice);
-    uint8_t *to = memory->allocate(backend, self.total_bytes);
-    if (!to)
-        return EM_FAIL(error, EMTRI_ERROR_MEMORY, "the device cannot give %.2f GB for the weights",
-                       (double)self.total_bytes / 1e9);
+    uint8_t *to;
+    EM_TRY(em_upload_allocate(&to, backend, choice, error));
     self.half_bytes = EM_MIN(self.total_bytes, HALF_BYTES);
     self.buffer = em_allocate(2 * self.half_bytes);
     if (!self.buffer)

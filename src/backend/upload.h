@@ -3,8 +3,9 @@
 
 #include "backend/backend.h"
 
-// What em_weights_upload asks of the backend's `allocate`.
+// Room for the chosen tensors, one after the other and each aligned.
 uint64_t em_upload_bytes(em_tensor_choice choice);
+emtri_status em_upload_allocate(uint8_t **room, em_backend *backend, em_tensor_choice choice, emtri_error *error);
 
 // Sets the chosen tensors' entries of `weights`, which em_weights_create made. They pass through a small buffer, so
 // RAM never holds them.

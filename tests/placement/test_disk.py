@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -66,3 +67,19 @@ def test_a_read_error_ends_requests_with_its_cause(checkpoint, tmp_path):
         health = server.request("/health")
         assert health.status == 503
         assert "model.gguf" not in health.json["error"]["message"]
+
+
+@pytest.mark.parametrize("mapping", [[], ["--mmap"]])
+def test_a_file_may_be_replaced_while_in_use_but_not_overwritten(checkpoint, mapping, tmp_path):
+    model = checkpoint.write(tmp_path / "model.gguf")
+    other = random_checkpoint(1, **asdict(checkpoint.sizes)).write(tmp_path / "other.gguf")
+    others_bytes = other.read_bytes()
+    body = {"prompt": list(range(100)), "max_tokens": 8, "temperature": 0}
+    with Server("-m", model, "--cache-ram", 0, *limits(model, 0.1, 64), *mapping) as server, model.open("r+b") as used:
+        wanted = server.call("/v1/completions", body)["choices"]
+        other.replace(model)
+        assert server.call("/v1/completions", body)["choices"] == wanted
+        os.pwrite(used.fileno(), others_bytes, 0)
+        reply = server.request("/v1/completions", body)
+        assert reply.status >= 500
+        assert "model.gguf: the file changed while it was in use" in reply.json["error"]["message"]

@@ -60,7 +60,7 @@ def test_a_failure_at_any_point_is_an_error_and_leaves_no_output(model, placemen
     arguments = ["eval", "-m", model, "--tokens", write_tokens(tmp_path, TOKENS[:12]), *on_gpu(placement), "-ub", 6]
     failures = 0
     while True:
-        monkeypatch.setenv("EMTRI_EMULATED_FAULT", str(int(1.7**failures) + failures))
+        monkeypatch.setenv("EMTRI_EMULATED_FAULT", str(1 + 4 * failures**2))
         result = emtri(*arguments, "--logits", tmp_path / "logits")
         if result.returncode == 0:
             break

@@ -4,6 +4,8 @@
 #include "backend/cuda/cuda.h"
 #include "base/error.h"
 #include "engine/placement/planner.h"
+#include "engine/placement/probe.h"
+#include "engine/placement/stamps.h"
 #include "engine/ranks/ranks.h"
 
 #include <stdlib.h>
@@ -47,14 +49,47 @@ static emtri_status create_dispatchers(em_devices *devices, const emtri_placemen
     return EMTRI_OK;
 }
 
-static emtri_status create_held(em_devices *devices, const em_rank_input *own, emtri_error *error) {
+static emtri_status probe_gpus(const em_devices *devices, const emtri_hardware *hardware, emtri_error *error) {
+    const em_layout *layout = &devices->layout;
+    for (int index = 1; index < layout->summary.part_count; index++) {
+        const em_probe probe = {.model = devices->model,
+                                .plan = &layout->plans[index],
+                                .layer_offset = devices->ranks ? em_own_share(devices->ranks)->layers.first : 0,
+                                .expert_cache_bytes = layout->summary.parts[index].expert_cache_bytes,
+                                .has_tower = devices->held->mmproj && index == layout->vision_part,
+                                .threads = devices->threads,
+                                .number = hardware->gpus[layout->gpus[index]].number,
+                                .create = em_cuda_create};
+        EM_TRY(em_probe_gpu(&probe, error));
+    }
+    return EMTRI_OK;
+}
+
+// If a GPU fails its probe, the plan is made again without any, unless the caller insists on them.
+static emtri_status plan_for_sound_gpus(em_devices *devices, const em_plan_input *input, emtri_hardware *hardware,
+                                        emtri_error *error) {
+    const emtri_placement *placement = &input->options->placement;
+    EM_TRY(em_plan_layout(&devices->layout, input, error));
+    emtri_error cause;
+    const emtri_status status = probe_gpus(devices, hardware, &cause);
+    if (status == EMTRI_OK)
+        return EMTRI_OK;
+    if (status != EMTRI_ERROR_DEVICE || em_insists_on_gpus(placement) || placement->strict)
+        return EM_FAIL(error, status, "%s", cause.message);
+    em_warn(&input->options->observer, "NO GPU IS USED, and the CPU computes everything: %s", cause.message);
+    hardware->gpu_count = 0;
+    return em_plan_layout(&devices->layout, input, error);
+}
+
+static emtri_status create_held(em_devices *devices, em_rank_input *own, emtri_error *error) {
     const em_plan_input input = {devices->held, &own->options, &own->hardware, own->demand};
-    EM_TRY(em_plan_layout(&devices->layout, &input, error));
+    EM_TRY(em_stamps_take(&devices->stamps, devices->model, error));
+    EM_TRY(em_threads_create(&devices->threads, own->options.threads, error));
+    EM_TRY(plan_for_sound_gpus(devices, &input, &own->hardware, error));
     em_warn_of_layout(&devices->layout, &input);
     devices->layer_backends = calloc(devices->held->sizes.layers, sizeof(em_backend *));
     if (!devices->layer_backends)
         return EM_OUT_OF_MEMORY(error);
-    EM_TRY(em_threads_create(&devices->threads, own->options.threads, error));
     EM_TRY(create_backends(devices, &own->hardware, error));
     return create_dispatchers(devices, &own->options.placement, error);
 }
@@ -64,6 +99,8 @@ static emtri_status create_alone(em_devices *devices, em_rank_input *own, emtri_
     EM_TRY(emtri_hardware_read(&own->hardware, &options->placement, &options->observer, error));
     if (options->placement.split_mode == EMTRI_SPLIT_TENSORS && own->hardware.gpu_count > 1)
         em_warn(&options->observer, "one process splits layers; to split tensors, start one for each GPU with mpirun");
+    if (options->placement.rank_split_count > 0)
+        em_warn(&options->observer, "--rank-split counts only under mpirun; --tensor-split shares layers among GPUs");
     EM_TRY(create_held(devices, own, error));
     devices->plan = devices->layout.whole;
     return EMTRI_OK;
@@ -104,6 +141,8 @@ emtri_status em_devices_check(const em_devices *devices, emtri_error *error) {
     for (int i = 0; i < devices->count; i++)
         EM_TRY(em_backend_check(devices->all[i].backend, error));
     EM_TRY(em_store_check(devices->experts.store, error));
+    if (devices->experts.on_disk || devices->layout.summary.mapped)
+        EM_TRY(em_stamps_check(devices->stamps, devices->model, error));
     return devices->ranks ? em_cluster_check(devices->ranks->cluster, error) : EMTRI_OK;
 }
 
@@ -144,5 +183,6 @@ void em_devices_free(em_devices *devices) {
     em_usage_free(&devices->experts.usage);
     em_threads_free(devices->threads);
     free(devices->layer_backends);
+    free(devices->stamps);
     em_ranks_free(devices->ranks);
 }

@@ -17,6 +17,7 @@ typedef struct {
     em_ranks *ranks;         // NULL if this process has all of the model
     const emtri_model *held; // the model, or this rank's view of it; the layout and all devices are for this
     em_layout layout;
+    uint64_t *stamps; // of the model's files, from before any weights were read
     em_threads *threads;
     em_expert_host experts;
     const void *pinned;                // the experts' RAM, if the GPUs know it
@@ -29,15 +30,16 @@ typedef struct {
     uint64_t lazy_page_bytes; // the part that takes RAM only when it is first written
 } em_devices;
 
-// Plans, and does all that can fail quickly. With a cluster, every rank makes this call and the next. Free them after
-// a failure too.
+// Plans, probes the GPUs, and does all else that can fail quickly. With a cluster, every rank makes this call and the
+// next. Free them after a failure too.
 emtri_status em_devices_create(em_devices *devices, const emtri_model *model, const emtri_engine_options *options,
                                em_page_demand demand, emtri_error *error);
 emtri_status em_devices_load(em_devices *devices, const emtri_engine_options *options, emtri_error *error);
 void em_devices_describe(const em_devices *devices, emtri_engine_info *info);
 void em_devices_free(em_devices *devices);
 
-// The first failure of any of them. What was read from them since the last success means nothing.
+// The first failure of any of them, or a change to a file that they still read. What was read from them since the last
+// success means nothing.
 emtri_status em_devices_check(const em_devices *devices, emtri_error *error);
 // On a rank other than 0, before it sends what it read from them: makes that failure the cluster's. True if there is
 // one.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/threads.h"
+#include "engine/placement/planner.h"
 
 // Two channels of DDR5, PCIe 4 x16, and one NVMe disk.
 static const emtri_hardware typical = {
@@ -42,7 +43,7 @@ static emtri_status add_gpus(emtri_hardware *hardware, const emtri_placement *pl
     const int count = em_cuda_count(&cause);
     if (count > 0 && placement->gpu_count > 0)
         return add_named_gpus(hardware, placement, count, error);
-    const bool required = placement->device == EMTRI_DEVICE_CUDA || placement->gpu_count > 0;
+    const bool required = em_insists_on_gpus(placement);
     for (int number = 0; number < count && hardware->gpu_count < EMTRI_MAX_GPUS; number++)
         if (add_gpu(hardware, number, &cause) != EMTRI_OK && observer && (count > 1 || !required))
             em_warn(observer, "GPU %d is not used: %s", number, cause.message);

@@ -3,6 +3,7 @@
 
 #include "backend/upload.h"
 #include "base/error.h"
+#include "engine/placement/stamps.h"
 #include "engine/placement/tensors.h"
 #include "engine/ranks/ranks.h"
 
@@ -124,6 +125,7 @@ static emtri_status load_held(em_devices *devices, const emtri_engine_options *o
     const emtri_status status = load_parts(devices, wanted, &options->observer, error);
     free(wanted);
     EM_TRY(status);
+    EM_TRY(em_stamps_check(devices->stamps, devices->model, error));
     // What the system read ahead would otherwise be in memory twice.
     for (int i = 0; !devices->layout.summary.mapped && i < model->files.shard_count; i++)
         em_file_drop_cache(&model->files.shards[i].file);

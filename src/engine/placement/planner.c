@@ -85,7 +85,7 @@ static emtri_status search_beside_found_draft(em_layout *layout, const em_plan_i
 emtri_status em_plan_layout(em_layout *layout, const em_plan_input *input, emtri_error *error) {
     EM_TRY(check_input(input, error));
     int gpu_layers = wanted_gpu_layers(input);
-    if (gpu_layers > 0 && input->options->placement.device == EMTRI_DEVICE_CUDA)
+    if (gpu_layers > 0 && em_insists_on_gpus(&input->options->placement))
         EM_TRY(em_cuda_check_model(input->model, error));
     if (gpu_layers > 0 && em_cuda_check_model(input->model, NULL) != EMTRI_OK)
         gpu_layers = 0;

@@ -3,6 +3,11 @@
 
 #include "engine/placement/layout.h"
 
+// Whether it is an error if none can be used.
+static inline bool em_insists_on_gpus(const emtri_placement *placement) {
+    return placement->device == EMTRI_DEVICE_CUDA || placement->gpu_count > 0;
+}
+
 emtri_status em_plan_layout(em_layout *layout, const em_plan_input *input, emtri_error *error);
 
 // Warns of what the caller would not expect of it.

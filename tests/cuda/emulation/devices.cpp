@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 namespace emulation {
@@ -70,6 +71,10 @@ bool survives(int number) {
     if (work_until_failure > 0 && --work_until_failure == 0)
         gpus()[number].failure = cudaErrorLaunchFailure;
     return gpus()[number].failure == cudaSuccess;
+}
+
+bool is_mistaken(const char *part) {
+    return strcmp(setting("EMTRI_EMULATED_MISTAKE", ""), part) == 0;
 }
 
 void forbid_in_capture(const char *call) {

@@ -97,6 +97,7 @@ template <typename Register> static eight_floats gather(void *const operands[LAN
 }
 
 template <int PARTS> static void multiply(void *const operands[LANES]) {
+    static const bool swaps_rows = is_mistaken("mma");
     eight_floats a[16][PARTS];
     eight_floats b[8 * PARTS];
     for (int group = 0; group < 8; group++) {
@@ -114,7 +115,7 @@ template <int PARTS> static void multiply(void *const operands[LANES]) {
             for (int row = 0; row < 8; row++)
                 sums[row] += a[8 * half + row][k / 8][k % 8] * b[k];
         for (int lane = 0; lane < LANES; lane++) {
-            float *own = of_lane<matrix_product>(operands, lane).sums + 2 * half;
+            float *own = of_lane<matrix_product>(operands, lane).sums + 2 * (half ^ swaps_rows);
             own[0] += sums[lane / 4][lane % 4 * 2];
             own[1] += sums[lane / 4][lane % 4 * 2 + 1];
         }

@@ -31,6 +31,8 @@ std::unique_lock<std::recursive_mutex> lock();
 cudaError_t report(cudaError_t error);
 // Counts a launch or copy that is about to run. False if it, or an earlier one, fails.
 bool survives(int number);
+// Whether EMTRI_EMULATED_MISTAKE names this part, which then gives wrong results.
+bool is_mistaken(const char *part);
 void forbid_in_capture(const char *call);
 
 // memory.cpp

@@ -308,6 +308,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long) {
     const auto held = lock();
     *executable = new CUgraphExec_st{*graph};
+    if (is_mistaken("graphs"))
+        (*executable)->tasks.pop_back();
     counts.graphs++;
     return cudaSuccess;
 }
