@@ -20,6 +20,10 @@ unsigned em_types_named(em_string name) {
     return 0;
 }
 
+bool em_is_nullable(const json_t *schema) {
+    return json_is_true(json_object_get(schema, "nullable"));
+}
+
 em_type em_type_of(const json_t *value) {
     if (json_is_object(value))
         return EM_TYPE_OBJECT;

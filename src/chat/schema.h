@@ -18,6 +18,8 @@ typedef enum {
 
 // 0 if the name is no type's.
 unsigned em_types_named(em_string name);
+// OpenAPI's way to add null to the types.
+bool em_is_nullable(const json_t *schema);
 // Any number is an EM_TYPE_NUMBER.
 em_type em_type_of(const json_t *value);
 // As `enum` and `const` compare: 1 is 1.0.

@@ -60,7 +60,7 @@ static alternative own_keywords(json_t *schema) {
         listed |= em_type_of(listed_value(&own, i));
     const unsigned named = types_named(json_object_get(schema, "type"));
     own.types = (named ? named : EM_TYPE_ANY) & (listed ? listed : EM_TYPE_ANY);
-    if (json_is_true(json_object_get(schema, "nullable")))
+    if (em_is_nullable(schema))
         own.types |= EM_TYPE_NULL;
     if (types_described(schema))
         own.parts[own.part_count++] = schema;

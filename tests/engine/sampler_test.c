@@ -1,5 +1,6 @@
 // The sampler's draws against the distribution that a plain sort gives, and its penalties and errors.
 #include "base/util.h"
+#include "engine/logits.h"
 #include "support/check.h"
 
 #include <math.h>
@@ -167,6 +168,61 @@ static void only_a_fixed_seed_repeats(void **state) {
     assert_int_not_equal(draw_bits(-1), draw_bits(-1));
 }
 
+// The tokens are those that version 0.2.0 draws.
+static void a_seed_keeps_its_tokens(void **state) {
+    (void)state;
+    enum { ROWS = 5003, SEEDED_DRAWS = 5 };
+    const struct {
+        int top_k;
+        float top_p, min_p;
+        int32_t tokens[SEEDED_DRAWS];
+    } cases[] = {
+        {40, 0.95F, 0, {569, 761, 664, 1466, 2008}},
+        {0, 0.9F, 0, {1094, 4116, 4990, 2179, 2240}},
+        {0, 1, 0.05F, {2875, 3772, 4852, 2179, 2150}},
+        {0, 1, 0, {2870, 3779, 4852, 2176, 2140}},
+    };
+    float *logits = calloc(ROWS, sizeof *logits);
+    for (size_t i = 0; i < EM_COUNT(cases); i++) {
+        emtri_sampling sampling = emtri_sampling_defaults();
+        sampling.top_k = cases[i].top_k;
+        sampling.top_p = cases[i].top_p;
+        sampling.min_p = cases[i].min_p;
+        sampling.seed = 1;
+        emtri_sampler *sampler = create(sampling, ROWS);
+        uint64_t random = 2;
+        for (int step = 0; step < SEEDED_DRAWS; step++) {
+            for (int token = 0; token < ROWS; token++)
+                logits[token] = token % 9 ? 3 * em_random_unit_variance(&random) : -INFINITY;
+            assert_int_equal(draw(sampler, logits), cases[i].tokens[step]);
+        }
+        emtri_sampler_free(sampler);
+    }
+    free(logits);
+}
+
+static void passes_over_a_row_miss_no_logit(void **state) {
+    (void)state;
+    uint64_t random = 3;
+    float logits[VOCABULARY];
+    for (int count = 1; count <= VOCABULARY; count++) {
+        for (int token = 0; token < count; token++)
+            logits[token] = token % 5 == 1 ? -INFINITY : 4 * em_random_unit_variance(&random);
+        const int best = (int)(em_random_next(&random) % (uint64_t)count);
+        logits[best] = 8;
+        assert_int_equal(em_next_logit_above(logits, 0, count, 7), best);
+        assert_int_equal(em_next_logit_above(logits, best + 1, count, 7), count);
+        assert_true(em_highest_logit(logits, count) == 8);
+        double total = 0;
+        for (int token = 0; token < count; token++)
+            total += exp((double)logits[token]);
+        // The series is right to ten parts in a million.
+        assert_true(fabs(em_log_sum_exp(logits, count) - log(total)) < 1e-5);
+        logits[best] = NAN;
+        assert_true(isnan(em_highest_logit(logits, count)));
+    }
+}
+
 static void bad_logits_fail_the_draw(void **state) {
     (void)state;
     emtri_error error;
@@ -216,6 +272,8 @@ int main(void) {
         cmocka_unit_test(biases_add_up_and_ban),
         cmocka_unit_test(penalties_count_the_tokens_in_the_window),
         cmocka_unit_test(only_a_fixed_seed_repeats),
+        cmocka_unit_test(a_seed_keeps_its_tokens),
+        cmocka_unit_test(passes_over_a_row_miss_no_logit),
         cmocka_unit_test(bad_logits_fail_the_draw),
         cmocka_unit_test(bad_options_are_named),
     };

@@ -67,6 +67,49 @@ static void numbers_stay_within_bounds(void **state) {
     check("{'type': 'number'}", "-1.5e-07", "0|1", "1.|e", "1e99|9", "12345678901234567890|1", ("1.|" EM_TURN_END));
 }
 
+static void numbers_are_multiples(void **state) {
+    (void)state;
+    check("{'type': 'integer', 'multipleOf': 15, 'minimum': -40, 'maximum': 100}", "0", "90", "-30", "|2", "-|4", "1|0",
+          ("4|" EM_TURN_END));
+    check("{'multipleOf': 0.25}", "7", "-0.75", "1.50", "1.|1", ("1.2|" EM_TURN_END), "1.25|1", "1|e");
+    check("{'allOf': [{'multipleOf': 4}, {'multipleOf': 1.5}], 'minimum': 1, 'maximum': 30}", "12", "24", "|4", "1|5");
+    check("{'allOf': [{'multipleOf': 99999999999}, {'multipleOf': 100000000000}]}", "0", "|9");
+    check("{'enum': [5, 6, 7.5], 'multipleOf': 2.5}", "5", "7.5", "|6");
+    assert_refused(quoted_json("{'multipleOf': 10, 'minimum': 11, 'maximum': 19}"), "no value");
+}
+
+static void listed_numbers_have_their_true_type(void **state) {
+    (void)state;
+    check("{'type': 'integer', 'enum': [2.0, 1e-30, 3e+25]}", "2.0", "3e+25", "|1");
+}
+
+static void nullable_adds_null(void **state) {
+    (void)state;
+    check("{'type': 'integer', 'nullable': true}", "1", "null", "|true");
+    check("{'type': 'integer', 'nullable': false}", "|null");
+}
+
+// More than the table of names has buckets, in objects that share their names.
+static void no_name_repeats_among_thousands(void **state) {
+    (void)state;
+    constrained reply;
+    emtri_error error;
+    assert_ok(try_answer(&reply, json_object(), &error));
+    for (int i = 0; i < 3000; i++) {
+        json_t *member = json_sprintf("%s\"k%d\": {\"k%d\": 1}, ", i == 0 ? "{" : "", i, i);
+        for (const char *at = json_string_value(member); *at; at++)
+            assert_ok(em_constraint_accept(reply.constraint, *at, &error));
+        json_decref(member);
+    }
+    static const char name[] = "\"k30000";
+    for (const char *at = name; *at; at++) {
+        assert_ok(em_constraint_accept(reply.constraint, *at, &error));
+        const size_t written = (size_t)(at - name) + 1;
+        assert_int_equal(constrained_allows(&reply, "\""), written < strlen("\"k3") || written > strlen("\"k300"));
+    }
+    constrained_free(&reply);
+}
+
 static void members_come_once_in_any_order(void **state) {
     (void)state;
     check("{'properties': {'a': true, 'ab': {}, 'no': false}, 'required': ['a', 'b']}", "{'b': 1, 'ab': 2, 'a': 3}",
@@ -193,6 +236,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(strings_count_characters),
         cmocka_unit_test(numbers_stay_within_bounds),
+        cmocka_unit_test(numbers_are_multiples),
+        cmocka_unit_test(listed_numbers_have_their_true_type),
+        cmocka_unit_test(nullable_adds_null),
+        cmocka_unit_test(no_name_repeats_among_thousands),
         cmocka_unit_test(members_come_once_in_any_order),
         cmocka_unit_test(a_repeated_name_of_the_greatest_length_can_grow),
         cmocka_unit_test(arrays_count_their_entries),

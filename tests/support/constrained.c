@@ -15,7 +15,7 @@ static const char fused_tokens[] =
     "invoke| name|=\"|\">|invoke name=|name|red|green|abcdefghijkl|é|日本|😀|\xE6\x97|\xA5|\xA5\"|\xF0\x9F|\x98\x80>|"
     "]<]|minimax|[>|[x|<mm|:think>|mm:think|x]<]minimax[>[|ab|\")|\" :|;\n|a\xE6|/\n";
 
-enum { MAX_TOKENS = 512, FREE_STEPS = 60, MAX_STEPS = 20000, STEPS_PER_CHECK = 32 };
+enum { MAX_TOKENS = 512, FREE_STEPS = 60, MAX_STEPS = 20000, STEPS_PER_CHECK = 64, MAX_DEPARTURES = 4 };
 
 static struct {
     emtri_vocabulary *toy;
@@ -226,13 +226,16 @@ static bool takes_unmasked(constrained *reply, int32_t token) {
 
 bool constrained_steer(constrained *reply, em_string text, int closing_steps, uint64_t *random) {
     int32_t token = EM_NO_TOKEN;
-    while (text.length > 0 && token != TOY_TURN_END) {
+    for (int departures = 0; text.length > 0 && token != TOY_TURN_END && departures < MAX_DEPARTURES;) {
         token = longest_token_at(text);
         text = em_string_after(text, text_of(token).length);
         if (em_random_next(random) % STEPS_PER_CHECK > 0 && takes_unmasked(reply, token))
             continue;
         mask_and_perhaps_check(reply, random);
-        token = is_allowed(reply, token) ? token : random_token(reply, random);
+        if (!is_allowed(reply, token)) {
+            token = random_token(reply, random);
+            departures++;
+        }
         take(reply, token);
     }
     for (int step = 0; step < closing_steps && token != TOY_TURN_END; step++) {

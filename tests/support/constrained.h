@@ -30,8 +30,8 @@ bool constrained_write(constrained *reply, em_string text);
 // Draws allowed tokens until the end token, at first at random and then with a liking for those that close things.
 // On the way it checks that the mask and em_constraint_accept agree on every text token.
 void constrained_wander(constrained *reply, uint64_t *random);
-// Writes `text`, with a random token in the place of each that is banned, and then tries to end within `closing_steps`.
-// It makes the same checks, though not at every token. True if the end token was drawn.
+// Writes `text`, with a random token in the place of a banned one, up to the fourth of those. Then it tries to end
+// within `closing_steps`. It makes the same checks, though not at every token. True if the end token was drawn.
 bool constrained_steer(constrained *reply, em_string text, int closing_steps, uint64_t *random);
 
 // What emtri_parse_reply makes of an output. The caller owns it.

@@ -62,7 +62,9 @@ static json_t *random_keywords(uint64_t *random) {
                                            "{'additionalProperties': false}",
                                            "{'items': false}",
                                            "{'items': [{}], 'additionalItems': {'type': 'null'}}",
-                                           "{'nullable': true}"};
+                                           "{'nullable': true}",
+                                           "{'multipleOf': 7}",
+                                           "{'multipleOf': 0.25}"};
     return quoted_json(keywords[em_random_next(random) % EM_COUNT(keywords)]);
 }
 

@@ -55,6 +55,9 @@ static schema_sample number_sample(sampler *from, int depth) {
         if (below(from, 2))
             maybe_set(from, schema, keywords[i], json_real((units + distance) / (is_integer ? 1.0 : 100.0)));
     }
+    const int divisor = 2 + below(from, 6);
+    if (is_integer && units % divisor == 0)
+        json_object_set_new(schema, "multipleOf", json_integer(divisor));
     return (schema_sample){schema, is_integer ? json_integer(units) : json_real(units / 100.0)};
 }
 

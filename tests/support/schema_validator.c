@@ -45,6 +45,10 @@ static bool is_within(const json_t *schema, const char *least_keyword, const cha
 static bool validates_number(const json_t *schema, double number) {
     const json_t *above = json_object_get(schema, "exclusiveMinimum");
     const json_t *below = json_object_get(schema, "exclusiveMaximum");
+    const json_t *step = json_object_get(schema, "multipleOf");
+    // A larger number may have been rounded.
+    if (step && fabs(number) < 1e15 && fmod(number, number_of(step)) != 0)
+        return false;
     return is_within(schema, "minimum", "maximum", number) && (!above || number > number_of(above)) &&
            (!below || number < number_of(below));
 }
@@ -137,7 +141,9 @@ static bool is_listed(const json_t *schema, json_t *value) {
 
 static bool validates_keywords(validation *run, json_t *schema, json_t *value) {
     const json_t *type = json_object_get(schema, "type");
-    if ((type && !has_type(value, type)) || !is_listed(schema, value) || !validates_combinators(run, schema, value))
+    const bool is_excused = json_is_null(value) && json_is_true(json_object_get(schema, "nullable"));
+    if ((type && !is_excused && !has_type(value, type)) || !is_listed(schema, value) ||
+        !validates_combinators(run, schema, value))
         return false;
     if (is_number(value))
         return validates_number(schema, number_of(value));

@@ -34,7 +34,7 @@ em_form em_number_form(em_compiler *compiler, em_span parts, unsigned types) {
     em_form form = {.kind = EM_FORM_NUMBER, .range = em_all_numbers(!(types & EM_TYPE_FRACTION))};
     for (int i = 0; i < parts.count; i++)
         em_number_range_narrow(&form.range, em_part(compiler, parts, i), &compiler->spelling);
-    form.height = form.range.least > form.range.most ? EM_UNWRITABLE : 0;
+    form.height = em_range_overlaps(&form.range, form.range.least, form.range.most) ? 0 : EM_UNWRITABLE;
     return form;
 }
 

@@ -54,8 +54,8 @@ static unsigned rivals_among(const em_compiler *compiler, em_ids branches) {
 // The variants of a wide union often repeat a string or a number, which then is one candidate and not many.
 static emtri_status share_form(em_compiler *compiler, const em_form *form, int *id) {
     const em_number_range *range = &form->range;
-    const em_fixed key[] = {form->kind,  form->least,       form->most,       range->least,
-                            range->most, range->is_integer, range->is_bounded};
+    const em_fixed key[] = {form->kind,  form->least, form->most,        range->least,
+                            range->most, range->unit, range->is_integer, range->is_bounded};
     return em_recall(compiler->form_by_limits, key, sizeof key, id)
                ? EMTRI_OK
                : em_remember(compiler, compiler->form_by_limits, key, sizeof key, *id);

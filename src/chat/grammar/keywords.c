@@ -23,6 +23,7 @@ static const struct {
     {"maximum", EM_TYPE_NUMBER},
     {"exclusiveMinimum", EM_TYPE_NUMBER},
     {"exclusiveMaximum", EM_TYPE_NUMBER},
+    {"multipleOf", EM_TYPE_NUMBER},
 };
 
 static unsigned types_spoken_of(const json_t *schema) {
@@ -63,6 +64,8 @@ static emtri_status read_types(em_compiler *compiler, const json_t *type, unsign
 static emtri_status narrow_by_own_keywords(em_compiler *compiler, int *choice, json_t *schema) {
     unsigned types;
     EM_TRY(read_types(compiler, em_json_member(schema, "type"), &types));
+    if (em_is_nullable(schema))
+        types |= EM_TYPE_NULL;
     json_t *part = types_spoken_of(schema) ? schema : NULL;
     if (types == EM_TYPE_ANY && !part)
         return EMTRI_OK;

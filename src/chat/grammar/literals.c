@@ -71,7 +71,7 @@ static bool is_within_limits(em_compiler *compiler, em_branch branch, json_t *va
     }
     em_fixed number;
     const em_number_range range = em_number_form(compiler, branch.parts, EM_TYPE_NUMBER).range;
-    return !em_read_fixed(value, &number, &compiler->spelling) || (number >= range.least && number <= range.most);
+    return !em_read_fixed(value, &number, &compiler->spelling) || em_range_overlaps(&range, number, number);
 }
 
 static emtri_status add_value(em_compiler *compiler, json_t *value) {

@@ -58,11 +58,19 @@ static bool read_text_for(const em_number_range *range, em_string text, number_t
     return !(range->is_bounded && number->has_exponent);
 }
 
+bool em_range_overlaps(const em_number_range *range, em_fixed least, em_fixed most) {
+    const em_fixed low = EM_MAX(least, range->least);
+    const em_fixed high = EM_MIN(most, range->most);
+    if (low > high || range->unit == 1)
+        return low <= high;
+    // Division rounds towards 0, so this is the multiple farthest from there.
+    const em_fixed multiple = (high > 0 ? high : low) / range->unit * range->unit;
+    return multiple >= low && multiple <= high;
+}
+
 // Whether the range holds a number of this sign with a magnitude from `from` to `to`.
 static bool overlaps(const em_number_range *range, bool is_negative, em_fixed from, em_fixed to) {
-    const em_fixed least = is_negative ? -to : from;
-    const em_fixed most = is_negative ? -from : to;
-    return EM_MAX(least, range->least) <= EM_MIN(most, range->most);
+    return is_negative ? em_range_overlaps(range, -to, -from) : em_range_overlaps(range, from, to);
 }
 
 bool em_number_may_begin(const em_number_range *range, em_string text) {
@@ -70,13 +78,11 @@ bool em_number_may_begin(const em_number_range *range, em_string text) {
     if (!read_text_for(range, text, &number))
         return false;
     if (number.whole_digits == 0)
-        return number.is_negative ? overlaps(range, true, 0, LARGEST) : range->least <= range->most;
+        return number.is_negative ? overlaps(range, true, 0, LARGEST) : em_range_overlaps(range, -LARGEST, LARGEST);
     const bool whole_part_may_grow = !number.has_point && number.magnitude > 0;
-    const em_fixed finest = range->is_integer ? ONE : 1;
     em_fixed from = number.magnitude;
     em_fixed width = number.step;
-    for (int digits = number.whole_digits; !overlaps(range, number.is_negative, from, from + width - finest);
-         digits++) {
+    for (int digits = number.whole_digits; !overlaps(range, number.is_negative, from, from + width - 1); digits++) {
         if (!whole_part_may_grow || digits == MAX_WHOLE_DIGITS)
             return false;
         from *= 10;
@@ -134,8 +140,8 @@ bool em_read_fixed(json_t *value, em_fixed *number, em_buffer *spelling) {
 }
 
 em_number_range em_all_numbers(bool is_integer) {
-    const em_fixed largest = is_integer ? LARGEST / ONE * ONE : LARGEST;
-    return (em_number_range){.least = -largest, .most = largest, .is_integer = is_integer};
+    return (em_number_range){
+        .least = -LARGEST, .most = LARGEST, .unit = is_integer ? ONE : 1, .is_integer = is_integer};
 }
 
 // A `sign` of 1 raises the least number, and one of -1 lowers the greatest.
@@ -150,8 +156,6 @@ static void apply_bound(em_number_range *range, json_t *value, int sign, bool is
     // A reader rounds to a double, which must not land on an exclusive bound.
     if (is_exclusive && !range->is_integer)
         bound += (bound < 0 ? -bound : bound) >> 51;
-    if (range->is_integer)
-        bound = (bound / ONE + (bound % ONE > 0)) * ONE;
     if (sign > 0)
         range->least = EM_MAX(range->least, bound);
     else
@@ -164,7 +168,23 @@ static void apply_side(em_number_range *range, json_t *inclusive, json_t *exclus
     apply_bound(range, exclusive, sign, true, spelling);
 }
 
+static em_fixed common_divisor(em_fixed one, em_fixed other) {
+    return other == 0 ? one : common_divisor(other, one % other);
+}
+
+static void apply_multiple(em_number_range *range, json_t *value, em_buffer *spelling) {
+    em_fixed given;
+    bool is_exact;
+    if (!read_value(value, &given, &is_exact, spelling) || given <= 0 || !is_exact)
+        return;
+    const em_fixed factor = given / common_divisor(given, range->unit);
+    // Past the largest number, only 0 is left.
+    range->unit = factor > LARGEST / range->unit ? LARGEST + 1 : factor * range->unit;
+    range->is_bounded = true;
+}
+
 void em_number_range_narrow(em_number_range *range, const json_t *schema, em_buffer *spelling) {
     apply_side(range, json_object_get(schema, "minimum"), json_object_get(schema, "exclusiveMinimum"), 1, spelling);
     apply_side(range, json_object_get(schema, "maximum"), json_object_get(schema, "exclusiveMaximum"), -1, spelling);
+    apply_multiple(range, json_object_get(schema, "multipleOf"), spelling);
 }

@@ -6,11 +6,13 @@
 #include "support/schema_validator.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <math.h>
 
-enum { FLAG_CALL = 1, CLOSING_STEPS = 24 };
+enum { FLAG_CALL = 1, CLOSING_STEPS = 12 };
 
 #define BEGIN_CALL EM_TAG_PREFIX EM_CALLS_START EM_TAG_PREFIX "<invoke name=\"f\">"
+#define END_CALL EM_TAG_PREFIX "</invoke>" EM_TAG_PREFIX EM_CALLS_END
 
 // ---- What the validator can judge ----
 
@@ -48,6 +50,8 @@ static bool is_judged_keyword(const char *keyword, const json_t *value) {
         return json_is_number(value) && fabs(json_number_value(value)) < 1e15;
     if (IS_AMONG(keyword, "type", "enum", "allOf", "anyOf", "items"))
         return !json_is_null(value) && !(json_is_array(value) && IS_AMONG(keyword, "items"));
+    if (IS_AMONG(keyword, "multipleOf"))
+        return json_is_integer(value) && json_integer_value(value) > 0 && json_integer_value(value) < INT_MAX;
     if (IS_AMONG(keyword, "$ref"))
         return is_plain_reference(json_string_value(value));
     return !IS_AMONG(keyword, "required") || is_list_of_names(value);
@@ -92,14 +96,17 @@ static void walk(schema_input input, json_t *tools, emtri_reply_options options)
     if (!fuzz_accepted(status, &error))
         return;
     uint64_t random = input.flags;
-    if (tools)
-        constrained_steer(&reply, em_string_of(BEGIN_CALL), 0, &random);
-    if (constrained_steer(&reply, input.output, CLOSING_STEPS, &random)) {
+    em_buffer text = {0};
+    em_buffer_append_text(&text, tools ? BEGIN_CALL : "");
+    em_buffer_append(&text, input.output);
+    em_buffer_append_text(&text, tools ? END_CALL : "");
+    if (constrained_steer(&reply, em_buffer_string(&text), CLOSING_STEPS, &random)) {
         if (tools)
             check_calls(input.schema, tools, em_buffer_string(&reply.output));
         else
             check_answer(input.schema, em_buffer_string(&reply.output));
     }
+    em_buffer_free(&text);
     constrained_free(&reply);
 }
 
