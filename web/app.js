@@ -113,5 +113,9 @@ setUpComposer();
 setUpStarters();
 setUpScrolling();
 byId("new-chat", HTMLButtonElement).addEventListener("click", startChat);
+// Nothing keeps the chat, so the browser asks before a reload or a closed tab loses it.
+window.addEventListener("beforeunload", (event) => {
+  if (chat.node.hasChildNodes()) event.preventDefault();
+});
 startChat();
 showModel();

@@ -64,7 +64,7 @@ export class Chat {
     this.#wasRefused = false;
     this.#onChange();
     try {
-      for await (const chunk of streamChat(requestBody(history), signal)) reply.add(chunk);
+      await reply.follow(streamChat(requestBody(history), signal));
     } catch (error) {
       this.#wasRefused = error instanceof BadRequest;
       if (signal.aborted) reply.note("Stopped.");

@@ -6,11 +6,16 @@ import { ToolCall } from "./tool_call.js";
 
 /** @import { CallDelta, Chunk, Progress, Timings, Usage } from "./api.js" */
 
+// The browser takes time in proportion to a reply's length to draw it anew, so a longer one is drawn less often. That
+// keeps the total work linear, and leaves the processor to a model on the same machine.
+const CHARACTERS_PER_MILLISECOND_OF_WAIT = 300;
+
 export class Reply {
   /** @type {ToolCall[]} once the reply has ended, only the complete ones */
   calls = [];
   #reasoning = "";
   #text = "";
+  #argumentsLength = 0;
   /** @type {Usage | undefined} */
   #usage;
   /** @type {Timings | undefined} */
@@ -31,8 +36,29 @@ export class Reply {
     this.node.setAttribute("aria-busy", "true");
   }
 
+  /**
+   * Shows a stream. When this ends, in whatever way, all that came has been shown.
+   * @param {AsyncIterable<Chunk>} chunks
+   */
+  async follow(chunks) {
+    /** @type {Chunk[]} */
+    const waiting = [];
+    const showWaiting = () => {
+      for (const chunk of waiting.splice(0)) this.#add(chunk);
+    };
+    try {
+      for await (const chunk of chunks) {
+        const shownLength = this.#reasoning.length + this.#text.length + this.#argumentsLength;
+        if (waiting.length === 0) setTimeout(showWaiting, shownLength / CHARACTERS_PER_MILLISECOND_OF_WAIT);
+        waiting.push(chunk);
+      }
+    } finally {
+      showWaiting();
+    }
+  }
+
   /** @param {Chunk} chunk */
-  add(chunk) {
+  #add(chunk) {
     const { delta, finish_reason } = chunk.choices?.[0] ?? {};
     if (chunk.prompt_progress) this.#showProgress(chunk.prompt_progress);
     if (delta?.reasoning_content) this.#addReasoning(delta.reasoning_content);
@@ -81,6 +107,7 @@ export class Reply {
       this.calls[index] = new ToolCall(id ?? "", part?.name ?? "");
       this.#footer.before(this.calls[index].node);
     }
+    this.#argumentsLength += part?.arguments?.length ?? 0;
     this.calls[index].appendArguments(part?.arguments ?? "");
   }
 

@@ -94,6 +94,28 @@ describe("the page with scripted streams", () => {
     assert.equal(await page.getByText("Half").count(), 0);
   });
 
+  it("draws a long reply less often, and loses none of it", async (test) => {
+    const { page, exchange } = await beginChat(test);
+    const long = "word ".repeat(20_000);
+    exchange.sendDelta({ content: `${long}\n` });
+    await page.getByText("word word").waitFor();
+    await page.clock.pauseAt(Date.now() + 60_000);
+    exchange.sendDelta({ content: "last" });
+    await page.clock.runFor(100);
+    assert.equal(await page.getByText("last").count(), 0);
+    exchange.send({ error: { message: "Failed" } });
+    assert.equal(await (await endedReply(page, 0)).locator("> .markdown").textContent(), `${long}last`);
+  });
+
+  it("asks before the chat is lost", async (test) => {
+    const { page } = await beginChat(test);
+    const asking = page.waitForEvent("dialog");
+    await page.evaluate(() => setTimeout(() => location.reload()));
+    const dialog = await asking;
+    assert.equal(dialog.type(), "beforeunload");
+    await dialog.dismiss();
+  });
+
   it("fits a narrow screen", async (test) => {
     const long = "x".repeat(300);
     const { page, exchange } = await beginChat(test, long);
