@@ -88,10 +88,9 @@ def measure_emtri(args: argparse.Namespace, prefix: list[int], folder: Path) -> 
 
 
 @contextmanager
-def llama_server(args: argparse.Namespace, folder: Path) -> Iterator[Client]:
+def llama_server(command: list[str], folder: Path) -> Iterator[Client]:
     client = Client(free_port(), HOUR)
-    command = [args.llama_server, *shared_flags(args), "--host", LOOPBACK, "--port", str(client.port)]
-    command += ["--slot-save-path", str(folder), *shlex.split(f"{LLAMA_NEEDS} {args.llama_flags}")]
+    command = [*command, "--host", LOOPBACK, "--port", str(client.port)]
     log_path = folder / "llama.log"
     with log_path.open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
@@ -110,11 +109,13 @@ def move_slot(client: Client, action: str, slot: int, name: str) -> None:
 
 
 def measure_llama(args: argparse.Namespace, prefix: list[int], folder: Path) -> dict[str, float]:
+    command = [args.llama_server, *shared_flags(args), "--slot-save-path", str(folder)]
+    command += shlex.split(f"{LLAMA_NEEDS} {args.llama_flags}")
     # By itself it keeps nothing across a restart, so its first run is also its figure for one.
-    with llama_server(args, folder) as client:
+    with llama_server(command, folder) as client:
         cold = first_token_seconds(client, prefix, 1, cached=False)
         move_slot(client, "save", 0, "prefix")
-    with llama_server(args, folder) as client:
+    with llama_server(command, folder) as client:
         start = time.perf_counter()
         move_slot(client, "restore", 0, "prefix")
         complete(client, prefix, 2, 1, cached=True)

@@ -21,3 +21,7 @@ foreach(script ${seed_scripts})
                              "PYTHONPATH=${PROJECT_SOURCE_DIR}/tools:${PROJECT_SOURCE_DIR}/tests/support")
     endif()
 endforeach()
+
+if(TARGET emtri_server)
+    target_link_libraries(fuzz_http_objects PUBLIC emtri_server)
+endif()
