@@ -1,6 +1,8 @@
 // Writes JSON with Python's spacing, escapes and spelling of numbers.
 #include "chat/json.h"
 
+#include "base/scan.h"
+
 #include <ctype.h>
 #include <float.h>
 #include <inttypes.h>
@@ -38,8 +40,15 @@ static bool reads_back_as(decimal number, double value) {
     return strtod(text, NULL) == value;
 }
 
+static decimal without_trailing_zeros(decimal number) {
+    while (number.digits > 0 && number.digits % 10 == 0)
+        number = (decimal){number.digits / 10, number.exponent + 1};
+    return number;
+}
+
+// Perhaps with trailing zeros: a normal double keeps DBL_DIG digits, so a shorter decimal shows in that many.
 static decimal shortest_decimal(double value) {
-    for (int count = 1; count < DBL_DECIMAL_DIG; count++) {
+    for (int count = isnormal(value) ? DBL_DIG : 1; count < DBL_DECIMAL_DIG; count++) {
         const decimal nearest = round_to_digits(value, count);
         if (reads_back_as(nearest, value))
             return nearest;
@@ -53,7 +62,7 @@ static decimal shortest_decimal(double value) {
 
 static void write_real(em_buffer *out, double value) {
     static const char zeros[] = "000000000000000";
-    const decimal number = shortest_decimal(fabs(value));
+    const decimal number = without_trailing_zeros(shortest_decimal(fabs(value)));
     char digits[24];
     const int count = snprintf(digits, sizeof digits, "%" PRIu64, number.digits);
     const int whole_digits = count + number.exponent;
@@ -80,25 +89,19 @@ static void write_integer(em_buffer *out, json_int_t value) {
 static void write_escape(em_buffer *out, uint8_t byte) {
     static const char letters[] = {
         ['\b'] = 'b', ['\t'] = 't', ['\n'] = 'n', ['\f'] = 'f', ['\r'] = 'r', ['"'] = '"', ['\\'] = '\\'};
-    char text[8];
-    if (letters[byte])
-        snprintf(text, sizeof text, "\\%c", letters[byte]);
-    else
+    char text[8] = {'\\', letters[byte]};
+    if (!letters[byte])
         snprintf(text, sizeof text, "\\u%04x", byte);
     em_buffer_append_text(out, text);
 }
 
 void em_json_write_escaped(em_buffer *out, em_string text) {
-    size_t written = 0;
-    for (size_t at = 0; at < text.length; at++) {
-        const uint8_t byte = (uint8_t)text.data[at];
-        if (byte >= ' ' && byte != '"' && byte != '\\')
-            continue;
-        em_buffer_append(out, (em_string){text.data + written, at - written});
-        write_escape(out, byte);
-        written = at + 1;
+    for (size_t plain = em_json_plain_bytes(text); plain < text.length; plain = em_json_plain_bytes(text)) {
+        em_buffer_append(out, (em_string){text.data, plain});
+        write_escape(out, (uint8_t)text.data[plain]);
+        text = em_string_after(text, plain + 1);
     }
-    em_buffer_append(out, (em_string){text.data + written, text.length - written});
+    em_buffer_append(out, text);
 }
 
 static void write_string(em_buffer *out, em_string text) {

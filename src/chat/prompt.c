@@ -218,7 +218,7 @@ static em_turn_view view_of(const em_message *turn) {
 static void put_turn_from_text(em_prompt_writer *out, const em_message *turn, em_turn_view view) {
     if (view.reasoning.length > 0)
         em_put_format(out, EM_THINK_START);
-    if (view.reasoning.data == em_buffer_string(&turn->reasoning).data)
+    if (turn->has_reasoning)
         em_put_content(out, view.reasoning);
     else
         em_put_message_text(out, turn, view.reasoning);

@@ -18,9 +18,7 @@ struct em_lazy_index {
 
 // The start of the first line that is not blank, in whole characters.
 static em_string first_line(em_string source) {
-    em_string line = em_without_bom(source);
-    while (line.length > 0 && em_is_blank(line.data[0]))
-        line = em_string_after(line, 1);
+    const em_string line = em_trim_start(em_without_bom(source));
     size_t end = 0;
     while (end < EM_MIN(line.length, MAX_QUOTED_BYTES) && line.data[end] != '\n' && line.data[end] != '\r')
         end++;

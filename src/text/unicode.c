@@ -53,6 +53,28 @@ emtri_status em_utf8_check(em_string text, emtri_error *error) {
     return EMTRI_OK;
 }
 
+emtri_status emtri_repair_text(const char *bytes, size_t length, char **text, size_t *text_length, emtri_error *error) {
+    em_buffer out = {0};
+    for (size_t at = 0; at < length; at++) {
+        const size_t valid = em_utf8_valid_bytes((em_string){bytes + at, length - at});
+        em_buffer_append(&out, (em_string){bytes + at, valid});
+        at += valid;
+        em_buffer_append_text(&out, at < length ? EM_REPLACEMENT_CHARACTER : "");
+    }
+    *text_length = out.length;
+    em_buffer_append(&out, (em_string){"", 1}); // so that empty text has memory too
+    const emtri_status status = em_buffer_status(&out, error);
+    if (status != EMTRI_OK)
+        em_buffer_free(&out);
+    *text = out.data;
+    return status;
+}
+
+void em_append_code_point(em_buffer *out, int32_t code_point) {
+    uint8_t bytes[4];
+    em_buffer_append(out, (em_string){(const char *)bytes, utf8proc_encode_char(code_point, bytes)});
+}
+
 static emtri_status decompose(code_points *points, em_string text, emtri_error *error) {
     points->count = 0;
     for (size_t at = 0; at < text.length;) {

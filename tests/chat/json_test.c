@@ -3,7 +3,6 @@
 #include "support/check.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static void check_rewritten(const char *text, const char *wanted) {
@@ -26,8 +25,7 @@ static void check_refused(const char *text, const char *cause) {
 
 static void members_keep_their_order(void **state) {
     (void)state;
-    check_rewritten("\xEF\xBB\xBF{\"b\":[],\"a\":{},\"b\":[true,false,null]}",
-                    "{\"b\": [true, false, null], \"a\": {}}");
+    check_rewritten("{\"b\":[],\"a\":{},\"b\":[true,false,null]}", "{\"b\": [true, false, null], \"a\": {}}");
 }
 
 static void only_quotes_and_controls_are_escaped(void **state) {
@@ -73,41 +71,45 @@ static void integers_keep_all_their_digits(void **state) {
     check_rewritten("[12345678901234567890.0,0.12345678901234567890]", "[1.2345678901234567e+19, 0.12345678901234568]");
 }
 
-static void bad_json_is_refused_with_its_place(void **state) {
+static void line_endings_and_a_byte_order_mark_change_nothing(void **state) {
     (void)state;
-    check_refused("[123456789012345678901234567890,\"\\ud800\",]", "line 1, column 42");
-    const char *const texts[] = {"", "\"\\", "\"\\ud8", "\"\xFF\"", "012345678901234567890", "{} {}", "-", "1e999"};
-    for (size_t i = 0; i < EM_COUNT(texts); i++)
-        check_refused(texts[i], "the text is not valid JSON");
+    check_rewritten("\xEF\xBB\xBF\r\n{\r\n\t\"a\" : [ 1 ,\r\n\"b\\r\\n\" ]\r\n}\r\n", "{\"a\": [1, \"b\\r\\n\"]}");
 }
 
-// Each %1$s is a string that is long enough to be cut out before jansson reads the text. The caller frees the result.
-static char *with_long_strings(const char *format) {
-    char string[2001] = {0};
-    memset(string, 'x', sizeof string - 1);
-    char *text;
-    assert_true(asprintf(&text, format, string) > 0);
-    return text;
+static void keys_may_have_escapes(void **state) {
+    (void)state;
+    check_rewritten("{\"a\\n\":{\"\\u0062\":\"c\\t\",\"\":-0}}", "{\"a\\n\": {\"b\": \"c\\t\", \"\": 0}}");
 }
 
-static void long_strings_are_read_like_short_ones(void **state) {
+static void bad_json_is_refused_with_its_cause_and_place(void **state) {
     (void)state;
-    const char *const sound[] = {"\"%1$s\"", "[\"a%1$s\", 12345678901234567890, {\"b\": \"%1$s]b\"}, \"c\"]",
-                                 "{\"%1$s\": \"%1$s\"}", "[\"%1$s\\\"\\n\", \"%1$sé\", \"%1$s\"]"};
-    for (size_t i = 0; i < EM_COUNT(sound); i++) {
-        char *text = with_long_strings(sound[i]);
-        check_rewritten(text, text);
-        free(text);
-    }
-    const char *const unsound[][2] = {
-        {"[\"%1$s\",]", "column 2005"}, {"-\"%1$s\"", "not valid"},  {"\"%1$s\".5", "not valid"},
-        {"\"%1$s", "not valid"},        {"\"%1$s\n\"", "not valid"}, {"\"%1$s\xFF\"", "not valid"},
+    const char *const cases[][2] = {
+        {"", "the text is not valid JSON: it is empty"},
+        {"[1,\r\n\"é\",]", "a value was expected (line 2, column 5)"},
+        {"{\"a\":1,}", "a key in double quotes was expected (line 1, column 8)"},
+        {"{'a':1}", "a key in double quotes"},
+        {"{\"a\" 1}", "':' was expected"},
+        {"{\"a\":1]", "',' or '}' was expected"},
+        {"[1 2]", "',' or ']' was expected"},
+        {"[,1]", "a value was expected"},
+        {"{\"\\u0000\":1}", "a key must not hold NUL"},
+        {"\"a\nb\"", "a line break or other control character in a string must be escaped (line 1, column 3)"},
+        {"\"C:\\users\"", "a backslash begins no valid escape (line 1, column 4)"},
+        {"\"\\", "no valid escape"},
+        {"\"\\ud8", "no valid escape"},
+        {"\"caf\xE9\"", "must be UTF-8 (line 1, column 5)"},
+        {"\xFF\xFE[", "must be UTF-8"},
+        {"{\"a\":\"b", "it ends too early"},
+        {"-", "it ends too early"},
+        {"[1.]", "a digit was expected"},
+        {"[1e+]", "a digit was expected"},
+        {"[1e999]", "a number is too large (line 1, column 2)"},
+        {"NaN", "a value was expected"},
+        {"012", "more text follows"},
+        {"{} {}", "more text follows"},
     };
-    for (size_t i = 0; i < EM_COUNT(unsound); i++) {
-        char *text = with_long_strings(unsound[i][0]);
-        check_refused(text, unsound[i][1]);
-        free(text);
-    }
+    for (size_t i = 0; i < EM_COUNT(cases); i++)
+        check_refused(cases[i][0], cases[i][1]);
 }
 
 static void nesting_has_a_limit(void **state) {
@@ -128,8 +130,9 @@ int main(void) {
         cmocka_unit_test(reals_are_spelled_as_by_python),
         cmocka_unit_test(random_reals_read_back),
         cmocka_unit_test(integers_keep_all_their_digits),
-        cmocka_unit_test(bad_json_is_refused_with_its_place),
-        cmocka_unit_test(long_strings_are_read_like_short_ones),
+        cmocka_unit_test(line_endings_and_a_byte_order_mark_change_nothing),
+        cmocka_unit_test(keys_may_have_escapes),
+        cmocka_unit_test(bad_json_is_refused_with_its_cause_and_place),
         cmocka_unit_test(nesting_has_a_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

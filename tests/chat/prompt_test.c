@@ -76,6 +76,7 @@ static void messages_added_one_by_one_render_in_order(void **state) {
 static void thinking_ends_the_prompt_in_both_formats(void **state) {
     check_prompt(*state, "{" GREETING ",'thinking':true}", "mode: enabled.", "ai\n<mm:think>");
     check_prompt(*state, "{" GREETING ",'thinking':false}", "mode: disabled.", "ai\n</mm:think>");
+    check_prompt(*state, "{" GREETING ",'reasoning_budget':0}", "mode: disabled.", "ai\n</mm:think>");
     check_prompt(*state, "{" GREETING ",'reasoning_effort':'low'}", "</thinking_instructions>[e~[", "ai\n");
     check_prompt(*state, "{" GREETING ",'thinking':true,'add_generation_prompt':false}", "MiniMax-M3,", "Hi[e~[\n");
     emtri_vocabulary *m31 = toy_vocabulary_open((toy_changes){.chat_template = TOY_M31_TEMPLATE});
@@ -199,6 +200,7 @@ static void templates_choose_the_format_with_one_warning_at_most(void **state) {
     } choices[] = {
         {NULL, NULL, "MiniMax-M3,", NULL},
         {"\r\n{# ChatML #}\r\n<|im_start|>", NULL, "MiniMax-M3,", "is unknown (it begins \"{# ChatML #}\")"},
+        {NULL, "\xEF\xBB\xBF\r\nmine\r\n", "MiniMax-M3,", "is unknown (it begins \"mine\")"},
         {TOY_M31_TEMPLATE, NULL, "MiniMax-M3.1,", "the edits are not applied"},
         {TOY_M31_TEMPLATE, "mine", "MiniMax-M3,", "is unknown (it begins \"mine\")"},
         {"other", TOY_M31_TEMPLATE, "MiniMax-M3.1,", "template given for"},

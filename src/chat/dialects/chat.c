@@ -86,6 +86,8 @@ emtri_status emtri_conversation_parse(emtri_conversation **conversation, const c
     if (status == EMTRI_OK)
         status = read_conversation(&request, body, error);
     if (status == EMTRI_OK)
+        status = em_read_budget(&request, body, error);
+    if (status == EMTRI_OK)
         status = em_conversation_order_results(*conversation, error);
     json_decref(body);
     if (status != EMTRI_OK) {

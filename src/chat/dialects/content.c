@@ -97,7 +97,7 @@ static emtri_status read_arguments(json_t **arguments, json_t *given, size_t *va
         return *arguments ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
     }
     if (em_json_string(given).data)
-        return em_parse_counted(arguments, em_json_string(given), path, values, error);
+        return em_json_parse_counted(arguments, em_json_string(given), path, values, error);
     *arguments = json_incref(given);
     return EMTRI_OK;
 }

@@ -1,7 +1,6 @@
 // Requests that hold text or token ids in place of a conversation: completions, tokenize and detokenize.
 #include "chat/dialects/reader.h"
 #include "chat/vocabulary.h"
-#include "text/unicode.h"
 
 #include <stdlib.h>
 
@@ -73,8 +72,8 @@ emtri_status em_read_tokenize(em_request *request, const json_t *body, const emt
         return EM_REFUSE(error, "the request needs \"content\", a string");
     EM_TRY(emtri_tokenize(vocabulary, text.data, text.length, !parse_special, &result->tokens, &result->token_count,
                           error));
-    if (result->token_count > EM_MAX_VALUES)
-        return EM_REFUSE(error, "content has more tokens than the limit of %d", EM_MAX_VALUES);
+    if (result->token_count > EM_JSON_MAX_VALUES)
+        return EM_REFUSE(error, "content has more tokens than the limit of %d", EM_JSON_MAX_VALUES);
     return EMTRI_OK;
 }
 
@@ -84,21 +83,4 @@ emtri_status em_read_detokenize(em_request *request, const json_t *body, const e
     if (!json_is_array(ids))
         return EM_REFUSE(error, "the request needs \"tokens\", a list of token ids");
     return read_ids(&request->result, ids, "tokens", vocabulary, error);
-}
-
-emtri_status emtri_repair_text(const char *bytes, size_t length, char **text, size_t *text_length, emtri_error *error) {
-    em_buffer out = {0};
-    for (size_t at = 0; at < length; at++) {
-        const size_t valid = em_utf8_valid_bytes((em_string){bytes + at, length - at});
-        em_buffer_append(&out, (em_string){bytes + at, valid});
-        at += valid;
-        em_buffer_append_text(&out, at < length ? EM_REPLACEMENT_CHARACTER : "");
-    }
-    *text_length = out.length;
-    em_buffer_append(&out, (em_string){"", 1}); // so that empty text has memory too
-    const emtri_status status = em_buffer_status(&out, error);
-    if (status != EMTRI_OK)
-        em_buffer_free(&out);
-    *text = out.data;
-    return status;
 }

@@ -5,9 +5,6 @@
 #include "chat/dialects/fields.h"
 #include "emtri.h"
 
-// A parsed value takes up to 80 times the memory of its text, so the size of a body alone would bound too little.
-enum { EM_MAX_VALUES = 1 << 21 };
-
 typedef struct {
     emtri_request result; // first, so that the public pointer is this one
     bool prompt_only;
@@ -33,8 +30,6 @@ emtri_status em_read_tokenize(em_request *request, const json_t *body, const emt
 emtri_status em_read_detokenize(em_request *request, const json_t *body, const emtri_vocabulary *vocabulary,
                                 emtri_error *error);
 
-// em_json_parse, after adding the text's values to `*values`, which must stay within EM_MAX_VALUES.
-emtri_status em_parse_counted(json_t **value, em_string text, const char *what, size_t *values, emtri_error *error);
 // Parses a body, which must be an object. The caller owns `*body`.
 emtri_status em_parse_body(json_t **body, em_string text, emtri_error *error);
 

@@ -3,32 +3,9 @@
 
 #include <stdlib.h>
 
-// Every value but the outermost follows one of three signs.
-static size_t count_values(em_string text) {
-    size_t count = 0;
-    bool in_string = false;
-    for (size_t at = 0; at < text.length; at++) {
-        const char byte = text.data[at];
-        if (byte == '\\')
-            at++;
-        else if (byte == '"')
-            in_string = !in_string;
-        else if (!in_string)
-            count += byte == ',' || byte == '[' || byte == '{';
-    }
-    return count;
-}
-
-emtri_status em_parse_counted(json_t **value, em_string text, const char *what, size_t *values, emtri_error *error) {
-    *values += count_values(text);
-    if (*values > EM_MAX_VALUES)
-        return EM_REFUSE(error, "%s is past the limit of %d JSON values", what, EM_MAX_VALUES);
-    return em_json_parse(value, text, what, error);
-}
-
 emtri_status em_parse_body(json_t **body, em_string text, emtri_error *error) {
     size_t values = 0;
-    EM_TRY(em_parse_counted(body, text, "the request", &values, error));
+    EM_TRY(em_json_parse_counted(body, text, "the request", &values, error));
     if (json_is_object(*body))
         return EMTRI_OK;
     json_decref(*body);
