@@ -1,4 +1,4 @@
-// A piece is a linked list of symbols. Possible merges wait in a heap, so a piece of n bytes takes n log n steps.
+// Text is merged as a linked list of symbols, whose possible merges wait in a heap. A long piece goes window by window.
 #include "text/bpe.h"
 
 #include "base/buffer.h"
@@ -7,22 +7,12 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { NONE = -1 };
+enum { NONE = -1, WINDOW_BYTES = 1024 };
 
 typedef struct em_bpe_symbol {
     int32_t token; // EM_NO_TOKEN once merged into the symbol before it
     int32_t previous, next;
 } symbol;
-
-// The slot that holds the pair's rank, or the empty one where it belongs.
-static int32_t *find_slot(const em_bpe *bpe, int32_t left, int32_t right) {
-    uint64_t pair = (uint64_t)left << 32 | (uint64_t)right;
-    for (size_t at = em_random_next(&pair);; at++) {
-        int32_t *slot = &bpe->slots[at & bpe->slot_mask];
-        if (*slot == NONE || (bpe->merges[*slot].left == left && bpe->merges[*slot].right == right))
-            return slot;
-    }
-}
 
 // ---- Reading ----
 
@@ -47,6 +37,8 @@ static bool parse_merge(const em_token_table *table, em_string line, char *joine
     merge->left = em_token_find(table, (em_string){joined, left_bytes});
     merge->right = em_token_find(table, (em_string){joined + left_bytes, right_bytes});
     merge->result = em_token_find(table, (em_string){joined, left_bytes + right_bytes});
+    // Merges usually make the tokens in the order of their ids.
+    em_token_prefetch(table, em_token_text(table, merge->result + EM_PREFETCH_DISTANCE));
     return merge->left != EM_NO_TOKEN && merge->right != EM_NO_TOKEN && merge->result != EM_NO_TOKEN;
 }
 
@@ -70,26 +62,34 @@ static emtri_status parse_merges(em_bpe *bpe, const em_gguf *gguf, const em_gguf
     return EMTRI_OK;
 }
 
+// From the end, so that a pair listed twice keeps its first rank.
+static emtri_status index_merges(em_bpe *bpe, int32_t count, emtri_error *error) {
+    EM_TRY(em_id_map_create(&bpe->ranks, count, error));
+    for (int32_t rank = count - 1; rank >= 0; rank--) {
+        const em_merge *coming = &bpe->merges[EM_MAX(rank - EM_PREFETCH_DISTANCE, 0)];
+        em_id_map_prefetch(&bpe->ranks, em_pair_key(coming->left, coming->right));
+        const uint64_t key = em_pair_key(bpe->merges[rank].left, bpe->merges[rank].right);
+        *em_id_map_find(&bpe->ranks, key) = (em_id_slot){key, rank};
+    }
+    return EMTRI_OK;
+}
+
 emtri_status em_bpe_read(em_bpe *bpe, const em_token_table *table, const em_gguf *gguf, emtri_error *error) {
     const em_gguf_value *lines;
     bpe->table = table;
     EM_TRY(find_byte_tokens(bpe, gguf, error));
     EM_TRY(em_tokenizer_list(gguf, "tokenizer.ggml.merges", &lines, error));
     bpe->merges = calloc(lines->count + 1, sizeof *bpe->merges);
-    bpe->slots = em_hash_slots(lines->count, &bpe->slot_mask);
     bpe->merges_whole = calloc(table->count, sizeof *bpe->merges_whole);
-    if (!bpe->merges || !bpe->slots || !bpe->merges_whole)
+    if (!bpe->merges || !bpe->merges_whole)
         return EM_OUT_OF_MEMORY(error);
     EM_TRY(parse_merges(bpe, gguf, lines, error));
-    // From the end, so that a pair listed twice keeps its first rank.
-    for (int32_t rank = (int32_t)lines->count - 1; rank >= 0; rank--)
-        *find_slot(bpe, bpe->merges[rank].left, bpe->merges[rank].right) = rank;
-    return EMTRI_OK;
+    return index_merges(bpe, (int32_t)lines->count, error);
 }
 
 void em_bpe_free(em_bpe *bpe) {
     free(bpe->merges);
-    free(bpe->slots);
+    free(bpe->ranks.slots);
     free(bpe->merges_whole);
 }
 
@@ -127,9 +127,12 @@ static void offer_merge(const em_bpe *bpe, em_bpe_scratch *scratch, int32_t posi
     const symbol *symbols = scratch->symbols;
     if (position == NONE || symbols[position].next == NONE)
         return;
-    const int32_t rank = *find_slot(bpe, symbols[position].token, symbols[symbols[position].next].token);
-    if (rank != NONE)
-        push(scratch, (uint64_t)rank << 32 | (uint64_t)position);
+    const int32_t rank =
+        em_id_map_find(&bpe->ranks, em_pair_key(symbols[position].token, symbols[symbols[position].next].token))->id;
+    if (rank == EM_NO_ID)
+        return;
+    __builtin_prefetch(&bpe->merges[rank]);
+    push(scratch, (uint64_t)rank << 32 | (uint64_t)position);
 }
 
 static void apply_merge(const em_bpe *bpe, em_bpe_scratch *scratch, em_merge merge, int32_t position) {
@@ -148,28 +151,49 @@ static void apply_merge(const em_bpe *bpe, em_bpe_scratch *scratch, em_merge mer
     offer_merge(bpe, scratch, position);
 }
 
-static emtri_status reserve(em_bpe_scratch *scratch, size_t piece_bytes, emtri_error *error) {
-    symbol *symbols = em_grow(scratch->symbols, &scratch->symbol_capacity, piece_bytes, sizeof *symbols);
+static emtri_status reserve(em_bpe_scratch *scratch, size_t text_bytes, emtri_error *error) {
+    symbol *symbols = em_grow(scratch->symbols, &scratch->symbol_capacity, text_bytes, sizeof *symbols);
     if (!symbols)
         return EM_OUT_OF_MEMORY(error);
     scratch->symbols = symbols;
     // One entry for each byte at first; then each merge takes one and adds at most two.
-    uint64_t *queue = em_grow(scratch->queue, &scratch->queue_capacity, 2 * piece_bytes, sizeof *queue);
+    uint64_t *queue = em_grow(scratch->queue, &scratch->queue_capacity, 2 * text_bytes, sizeof *queue);
     if (!queue)
         return EM_OUT_OF_MEMORY(error);
     scratch->queue = queue;
     return EMTRI_OK;
 }
 
-static void merge_piece(const em_bpe *bpe, em_string piece, em_bpe_scratch *scratch) {
-    const int32_t count = (int32_t)piece.length;
+// The result is the list that begins at the first symbol.
+static emtri_status merge_text(const em_bpe *bpe, em_string text, em_bpe_scratch *scratch, emtri_error *error) {
+    EM_TRY(reserve(scratch, text.length, error));
+    const int32_t count = (int32_t)text.length;
     for (int32_t i = 0; i < count; i++)
-        scratch->symbols[i] = (symbol){bpe->byte_tokens[(uint8_t)piece.data[i]], i - 1, i + 1 < count ? i + 1 : NONE};
+        scratch->symbols[i] = (symbol){bpe->byte_tokens[(uint8_t)text.data[i]], i - 1, i + 1 < count ? i + 1 : NONE};
     for (int32_t i = 0; i < count; i++)
         offer_merge(bpe, scratch, i);
     while (scratch->queue_length > 0) {
         const uint64_t entry = pop(scratch);
         apply_merge(bpe, scratch, bpe->merges[entry >> 32], (int32_t)(entry & UINT32_MAX));
+    }
+    return EMTRI_OK;
+}
+
+// Merges the next window of a piece together with the tokens before it, as far back as it changes them, and takes those
+// off `out`. The piece's tokens begin at `first`.
+//
+// Tokens are a text's encoding exactly if each two neighbours are the encoding of their own bytes. So once the earliest
+// token that is merged again comes out as it was, those before it stand.
+static emtri_status merge_window(const em_bpe *bpe, em_string window, int first, em_bpe_scratch *scratch,
+                                 em_token_list *out, emtri_error *error) {
+    for (size_t reach = 1;; reach *= 2) {
+        for (size_t i = 0; i < reach && out->count > first; i++) {
+            const size_t bytes = em_token_text(bpe->table, out->ids[--out->count]).length;
+            window = (em_string){window.data - bytes, window.length + bytes};
+        }
+        EM_TRY(merge_text(bpe, window, scratch, error));
+        if (out->count == first || scratch->symbols[0].token == out->ids[out->count])
+            return EMTRI_OK;
     }
 }
 
@@ -178,12 +202,15 @@ emtri_status em_bpe_encode(const em_bpe *bpe, em_string piece, em_bpe_scratch *s
     const int32_t whole = em_token_find(bpe->table, piece);
     if (whole != EM_NO_TOKEN && atomic_load_explicit(&bpe->merges_whole[whole], memory_order_relaxed))
         return em_token_list_add(out, whole, error);
-    EM_TRY(reserve(scratch, piece.length, error));
-    merge_piece(bpe, piece, scratch);
-    if (scratch->symbols[0].token == whole)
+    const int first = out->count;
+    for (size_t done = 0; done < piece.length; done += WINDOW_BYTES) {
+        const em_string window = {piece.data + done, EM_MIN(piece.length - done, WINDOW_BYTES)};
+        EM_TRY(merge_window(bpe, window, first, scratch, out, error));
+        for (int32_t at = 0; at != NONE; at = scratch->symbols[at].next)
+            EM_TRY(em_token_list_add(out, scratch->symbols[at].token, error));
+    }
+    if (out->ids[first] == whole)
         atomic_store_explicit(&bpe->merges_whole[whole], true, memory_order_relaxed);
-    for (int32_t at = 0; at != NONE; at = scratch->symbols[at].next)
-        EM_TRY(em_token_list_add(out, scratch->symbols[at].token, error));
     return EMTRI_OK;
 }
 

@@ -12,8 +12,7 @@ typedef struct {
     const em_token_table *table;
     int32_t byte_tokens[256];
     em_merge *merges; // by rank
-    int32_t *slots;   // a hash table of ranks, by pair
-    size_t slot_mask;
+    em_id_map ranks;  // by em_pair_key
     // By token: its own bytes have been seen to merge into it, which a vocabulary need not guarantee. Any thread may
     // set a flag, and none ever changes a result.
     _Atomic bool *merges_whole;
@@ -25,6 +24,10 @@ typedef struct {
     uint64_t *queue;
     size_t symbol_capacity, queue_capacity, queue_length;
 } em_bpe_scratch;
+
+static inline uint64_t em_pair_key(int32_t left, int32_t right) {
+    return (uint64_t)left << 32 | (uint64_t)right;
+}
 
 // Keeps `table`. Free the result even if this fails.
 emtri_status em_bpe_read(em_bpe *bpe, const em_token_table *table, const em_gguf *gguf, emtri_error *error);

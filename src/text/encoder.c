@@ -9,21 +9,24 @@
 // NFC may triple a text, and positions in a piece are 32-bit.
 enum { MAX_TEXT_MIB = 512 };
 
+enum { BATCH_PIECES = 32 };
+
+// A batch is split first, so that its look-ups wait for memory together.
 static emtri_status encode_pieces(em_encoder *encoder, em_string text) {
     const em_tokenizer *tokenizer = encoder->tokenizer;
     if (!encoder->match)
         encoder->match = pcre2_match_data_create(1, NULL);
     if (!encoder->match)
         return EM_OUT_OF_MEMORY(encoder->error);
-    const PCRE2_SIZE *bounds = pcre2_get_ovector_pointer(encoder->match);
-    // Every character begins a match, and no match is empty.
-    for (size_t at = 0; at < text.length; at = bounds[1]) {
-        const int code = pcre2_match(tokenizer->pattern, (PCRE2_SPTR)text.data, text.length, at, PCRE2_NO_UTF_CHECK,
-                                     encoder->match, tokenizer->limits);
-        if (code < 0)
-            return EM_FAIL(encoder->error, EMTRI_ERROR_MEMORY, "PCRE2 cannot split the text (its error %d)", code);
-        const em_string piece = {text.data + at, bounds[1] - at};
-        EM_TRY(em_bpe_encode(&tokenizer->bpe, piece, &encoder->scratch, &encoder->tokens, encoder->error));
+    while (text.length > 0) {
+        em_string pieces[BATCH_PIECES];
+        int count = 0;
+        for (; count < BATCH_PIECES && text.length > 0; count++) {
+            EM_TRY(em_take_piece(&tokenizer->pattern, encoder->match, &text, &pieces[count], encoder->error));
+            em_token_prefetch(&tokenizer->table, pieces[count]);
+        }
+        for (int i = 0; i < count; i++)
+            EM_TRY(em_bpe_encode(&tokenizer->bpe, pieces[i], &encoder->scratch, &encoder->tokens, encoder->error));
     }
     return EMTRI_OK;
 }
@@ -31,6 +34,8 @@ static emtri_status encode_pieces(em_encoder *encoder, em_string text) {
 static emtri_status encode_pending(em_encoder *encoder) {
     EM_TRY(encoder->status);
     EM_TRY(em_buffer_status(&encoder->pending, encoder->error));
+    if (encoder->pending.length == 0)
+        return EMTRI_OK;
     if (encoder->pending.length > (size_t)MAX_TEXT_MIB << 20)
         return EM_FAIL(encoder->error, EMTRI_ERROR_ARGUMENT, "the text is longer than the tokenizer's limit of %d MiB",
                        MAX_TEXT_MIB);

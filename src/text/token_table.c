@@ -3,8 +3,11 @@
 #include "text/unicode.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
-enum { MAX_LIST_ENTRIES = 1 << 24 };
+enum { MAX_LIST_ENTRIES = 1 << 24, SHORT_BYTES = 7 };
+
+#define HASHED (UINT64_C(1) << 63)
 
 // The values of tokenizer.ggml.token_type.
 enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
@@ -41,41 +44,39 @@ size_t em_unspell(em_string spelling, char *out) {
     return count;
 }
 
-int32_t *em_hash_slots(size_t count, size_t *mask) {
-    size_t slot_count = 2;
-    while (slot_count < 2 * count)
-        slot_count *= 2;
-    *mask = slot_count - 1;
-    int32_t *slots = malloc(slot_count * sizeof *slots);
-    return slots ? memset(slots, 0xFF, slot_count * sizeof *slots) : NULL;
-}
-
-static uint64_t hash_bytes(em_string bytes) {
-    uint64_t state = bytes.length;
-    for (size_t i = 0; i < bytes.length; i++)
-        state = state * 257 + (uint8_t)bytes.data[i];
-    return em_random_next(&state);
-}
-
 em_string em_token_text(const em_token_table *table, int32_t token) {
     if (token < 0 || token >= table->count)
         return em_string_of("");
     return (em_string){table->bytes + table->offsets[token], table->offsets[token + 1] - table->offsets[token]};
 }
 
-// The slot that holds these bytes, or the empty one where they belong.
-static int32_t *find_slot(const em_token_table *table, em_string bytes) {
-    for (size_t at = hash_bytes(bytes);; at++) {
-        int32_t *slot = &table->slots[at & table->slot_mask];
-        if (*slot == EM_NO_TOKEN)
-            return slot;
-        if (em_strings_equal(em_token_text(table, *slot), bytes))
+// A short text is its own key, behind its length. A longer one's is a hash, marked as such.
+static uint64_t key_of(em_string bytes) {
+    if (bytes.length > SHORT_BYTES)
+        return XXH3_64bits(bytes.data, bytes.length) | HASHED;
+    uint64_t key = bytes.length;
+    for (size_t i = 0; i < bytes.length; i++)
+        key = key << 8 | (uint8_t)bytes.data[i];
+    return key;
+}
+
+// Where two long texts have one hash, the later one takes the next key.
+static em_id_slot *find_slot(const em_token_table *table, em_string bytes, uint64_t *key) {
+    for (*key = key_of(bytes);; *key = (*key + 1) | HASHED) {
+        em_id_slot *slot = em_id_map_find(&table->ordinary, *key);
+        if (slot->id == EM_NO_ID || bytes.length <= SHORT_BYTES ||
+            em_strings_equal(em_token_text(table, slot->id), bytes))
             return slot;
     }
 }
 
 int32_t em_token_find(const em_token_table *table, em_string bytes) {
-    return *find_slot(table, bytes);
+    uint64_t key;
+    return find_slot(table, bytes, &key)->id;
+}
+
+void em_token_prefetch(const em_token_table *table, em_string bytes) {
+    em_id_map_prefetch(&table->ordinary, key_of(bytes));
 }
 
 static emtri_status allocate(em_token_table *table, const em_gguf_value *tokens, emtri_error *error) {
@@ -87,8 +88,9 @@ static emtri_status allocate(em_token_table *table, const em_gguf_value *tokens,
     table->bytes = malloc(spelled_bytes + 1);
     table->offsets = calloc(tokens->count + 1, sizeof *table->offsets);
     table->is_added = calloc(tokens->count + 1, sizeof *table->is_added);
-    table->slots = em_hash_slots(tokens->count, &table->slot_mask);
-    return table->bytes && table->offsets && table->is_added && table->slots ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
+    if (!table->bytes || !table->offsets || !table->is_added)
+        return EM_OUT_OF_MEMORY(error);
+    return em_id_map_create(&table->ordinary, tokens->count, error);
 }
 
 // Unsloth's files flag U+FFFD as a control or unknown token, but the model knows it as the result of a merge.
@@ -118,12 +120,13 @@ static bool store_token(em_token_table *table, int32_t token, em_string spelling
 static void index_tokens(em_token_table *table) {
     for (int32_t token = 0; token < table->count; token++) {
         const em_string text = em_token_text(table, token);
-        table->fingerprint = table->fingerprint * 31 + hash_bytes(text);
+        em_token_prefetch(table, em_token_text(table, token + EM_PREFETCH_DISTANCE));
         if (table->is_added[token] || text.length == 0)
             continue;
-        int32_t *slot = find_slot(table, text);
-        if (*slot == EM_NO_TOKEN)
-            *slot = token;
+        uint64_t key;
+        em_id_slot *slot = find_slot(table, text, &key);
+        if (slot->id == EM_NO_ID)
+            *slot = (em_id_slot){key, token};
     }
 }
 
@@ -141,6 +144,8 @@ emtri_status em_token_table_read(em_token_table *table, const em_gguf *gguf, emt
             return EM_DAMAGED_TOKENIZER(error, gguf, "token %d has an unknown type or is not UTF-8", token);
     }
     index_tokens(table);
+    const uint64_t lengths = XXH3_64bits(table->offsets, (tokens->count + 1) * sizeof *table->offsets);
+    table->fingerprint = XXH3_64bits_withSeed(table->bytes, table->offsets[table->count], lengths);
     return EMTRI_OK;
 }
 
@@ -148,5 +153,5 @@ void em_token_table_free(em_token_table *table) {
     free(table->bytes);
     free(table->offsets);
     free(table->is_added);
-    free(table->slots);
+    free(table->ordinary.slots);
 }

@@ -5,24 +5,6 @@
 
 #include <stdlib.h>
 
-// The model's pattern has \s here. PCRE2's \s would also take U+180E, which the model's tokenizer does not.
-#define SPACE "\\t-\\r\\x{85}\\p{Z}"
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
-
-// clang-format off
-static const char split_pattern[] =
-    LEAD UPPER "*" LOWER "+" CONTRACTION
-    "|" LEAD UPPER "+" LOWER "*" CONTRACTION
-    "|\\p{N}{1,3}"
-    "| ?[^" SPACE "\\p{L}\\p{N}]+[\\r\\n/]*"
-    "|[" SPACE "]*[\\r\\n]+"
-    "|[" SPACE "]+(?![^" SPACE "])"
-    "|[" SPACE "]+";
-// clang-format on
-
 static emtri_status check_kind(const em_gguf *gguf, emtri_error *error) {
     const char *path = gguf->file.path;
     const em_string model = em_gguf_string(gguf, "tokenizer.ggml.model");
@@ -73,37 +55,19 @@ static emtri_status index_added_tokens(em_tokenizer *tokenizer, emtri_error *err
     return EMTRI_OK;
 }
 
-static emtri_status compile_pattern(em_tokenizer *tokenizer, emtri_error *error) {
-    int code;
-    PCRE2_SIZE offset;
-    tokenizer->pattern = pcre2_compile((PCRE2_SPTR)split_pattern, PCRE2_ZERO_TERMINATED,
-                                       PCRE2_UTF | PCRE2_UCP | PCRE2_ANCHORED, &code, &offset, NULL);
-    if (!tokenizer->pattern)
-        return EM_FAIL(error, EMTRI_ERROR_MEMORY, "PCRE2 cannot compile the tokenizer's pattern (its error %d)", code);
-    // Where the system forbids generated code this fails, and PCRE2 interprets the pattern.
-    pcre2_jit_compile(tokenizer->pattern, PCRE2_JIT_COMPLETE);
-    tokenizer->limits = pcre2_match_context_create(NULL);
-    if (!tokenizer->limits)
-        return EM_OUT_OF_MEMORY(error);
-    // The pattern takes linear time, but the default limit would refuse a run of millions of one character.
-    pcre2_set_match_limit(tokenizer->limits, UINT32_MAX);
-    return EMTRI_OK;
-}
-
 emtri_status em_tokenizer_read(em_tokenizer *tokenizer, const em_gguf *gguf, emtri_error *error) {
     EM_TRY(check_kind(gguf, error));
     EM_TRY(em_token_table_read(&tokenizer->table, gguf, error));
     EM_TRY(em_bpe_read(&tokenizer->bpe, &tokenizer->table, gguf, error));
     EM_TRY(index_added_tokens(tokenizer, error));
-    return compile_pattern(tokenizer, error);
+    return em_split_pattern_compile(&tokenizer->pattern, error);
 }
 
 void em_tokenizer_free(em_tokenizer *tokenizer) {
     em_token_table_free(&tokenizer->table);
     em_bpe_free(&tokenizer->bpe);
     free(tokenizer->added);
-    pcre2_code_free(tokenizer->pattern);
-    pcre2_match_context_free(tokenizer->limits);
+    em_split_pattern_free(&tokenizer->pattern);
 }
 
 const em_added_token *em_added_token_at(const em_tokenizer *tokenizer, em_string text) {

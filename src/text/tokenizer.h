@@ -2,9 +2,7 @@
 #pragma once
 
 #include "text/bpe.h"
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include "text/pieces.h"
 
 typedef struct {
     em_string text;
@@ -16,8 +14,7 @@ typedef struct {
     em_bpe bpe;
     em_added_token *added; // by first byte, and then the longest first
     int added_starts[257]; // by first byte, into `added`
-    pcre2_code *pattern;   // matches the next piece
-    pcre2_match_context *limits;
+    em_split_pattern pattern;
 } em_tokenizer;
 
 // Keeps nothing of `gguf`. `tokenizer` starts zeroed and must not move. Free it even if this fails.

@@ -9,10 +9,7 @@
 
 enum { NORMAL = 1, CONTROL = 3, USER_DEFINED, UNUSED };
 
-static const struct {
-    const char *spelling;
-    int32_t type;
-} later_tokens[TOY_SIZE - 256] = {
+static const toy_token later_tokens[TOY_SIZE - 256] = {
     {"aa", NORMAL},
     {"aaaa", NORMAL},
     {"bc", NORMAL},
@@ -81,21 +78,26 @@ static void put_byte_token(em_buffer *out, int byte, int *next_stand_in) {
     put_string(out, code_point < 0x80 ? one_byte : two_bytes);
 }
 
+static toy_token later_token(const metadata *out, int token) {
+    return token < TOY_SIZE ? later_tokens[token - 256] : out->changes.extra_tokens[token - TOY_SIZE];
+}
+
 static void put_tokens(metadata *out) {
     const int changed = out->changes.changed_token ? out->changes.changed_token : -1;
+    const int count = TOY_SIZE + out->changes.extra_token_count;
     int next_stand_in = 0x100;
-    put_list_key(out, "tokenizer.ggml.tokens", EM_GGUF_STRING, TOY_SIZE);
-    for (int token = 0; token < TOY_SIZE; token++) {
+    put_list_key(out, "tokenizer.ggml.tokens", EM_GGUF_STRING, count);
+    for (int token = 0; token < count; token++) {
         if (token == changed)
             put_string(&out->bytes, out->changes.changed_spelling);
         else if (token < 256)
             put_byte_token(&out->bytes, token, &next_stand_in);
         else
-            put_string(&out->bytes, later_tokens[token - 256].spelling);
+            put_string(&out->bytes, later_token(out, token).spelling);
     }
-    put_list_key(out, "tokenizer.ggml.token_type", EM_GGUF_I32, TOY_SIZE);
-    for (int token = 0; token < TOY_SIZE; token++) {
-        const int32_t type = token < 256 ? NORMAL : later_tokens[token - 256].type;
+    put_list_key(out, "tokenizer.ggml.token_type", EM_GGUF_I32, count);
+    for (int token = 0; token < count; token++) {
+        const int32_t type = token < 256 ? NORMAL : later_token(out, token).type;
         put_integer(&out->bytes, token == changed ? out->changes.changed_type : type, 4);
     }
 }
@@ -109,11 +111,11 @@ static void put_metadata(metadata *out) {
     put_key(out, "tokenizer.ggml.eos_token_id", EM_GGUF_U32);
     put_integer(&out->bytes, TOY_FILENAME, 4); // wrong, as in some real files
     put_tokens(out);
-    put_list_key(out, "tokenizer.ggml.merges", EM_GGUF_STRING, EM_COUNT(merges) + (changes->extra_merge != NULL));
+    put_list_key(out, "tokenizer.ggml.merges", EM_GGUF_STRING, EM_COUNT(merges) + changes->extra_merge_count);
     for (size_t i = 0; i < EM_COUNT(merges); i++)
         put_string(&out->bytes, merges[i]);
-    if (changes->extra_merge)
-        put_string(&out->bytes, changes->extra_merge);
+    for (int i = 0; i < changes->extra_merge_count; i++)
+        put_string(&out->bytes, changes->extra_merges[i]);
 }
 
 emtri_status toy_vocabulary_try(emtri_vocabulary **vocabulary, toy_changes changes, const emtri_file_options *options,

@@ -30,10 +30,18 @@ enum {
     TOY_SIZE = TOY_PADDING + 2,
 };
 
+typedef struct {
+    const char *spelling;
+    int32_t type;
+} toy_token;
+
 // What to change in the file. Zeroed, it is sound, and has no chat template.
 typedef struct {
     const char *omitted_key;
-    const char *model, *pattern_name, *chat_template, *extra_merge;
+    const char *model, *pattern_name, *chat_template;
+    const toy_token *extra_tokens; // from TOY_SIZE on
+    const char *const *extra_merges;
+    int extra_token_count, extra_merge_count;
     int changed_token; // if not 0, it gets the spelling and the type below
     const char *changed_spelling;
     int changed_type;

@@ -1,9 +1,11 @@
 // Encoding and decoding with a small vocabulary, and refusing damaged ones.
 #include "support/check.h"
+#include "support/reference_tokenizer.h"
 #include "support/text_samples.h"
 #include "support/toy_vocabulary.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static void check_tokens(const emtri_vocabulary *vocabulary, const char *text, bool plain, const int32_t *wanted,
@@ -127,6 +129,86 @@ static void long_runs_come_back(void **state) {
     }
 }
 
+static void words_are_split_as_by_the_pattern(void **state) {
+    static const char *const fragments[] = {"a", "b", "c",  "t", "A", "'", "'s",    " ",
+                                            "_", "/", "\n", "1", "é", "É", "\u0301"};
+    uint64_t random = 1;
+    for (int round = 0; round < 5000; round++) {
+        em_buffer text = {0};
+        append_fragments(&text, fragments, EM_COUNT(fragments), 12, &random);
+        assert_true(tokenizes_as_reference(*state, em_buffer_string(&text)));
+        em_buffer_free(&text);
+    }
+}
+
+// Its merges join short tokens of x, y and z, and come in any order.
+static emtri_vocabulary *open_random_vocabulary(uint64_t *random) {
+    enum { LETTERS = 3, MERGES = 24, MOST_BYTES = 256 };
+    char texts[LETTERS + MERGES][2 * MOST_BYTES] = {"x", "y", "z"};
+    char lines[MERGES][2 * MOST_BYTES];
+    toy_token tokens[MERGES];
+    const char *merges[MERGES] = {0};
+    for (int i = 0; i < MERGES; i++) {
+        const char *left = texts[em_random_next(random) % (LETTERS + i / 3)];
+        const char *right = texts[em_random_next(random) % (LETTERS + i / 3)];
+        stpcpy(stpcpy(texts[LETTERS + i], left), right);
+        stpcpy(stpcpy(stpcpy(lines[i], left), " "), right);
+        tokens[i] = (toy_token){texts[LETTERS + i], 1};
+        const size_t place = em_random_next(random) % (i + 1);
+        merges[i] = merges[place];
+        merges[place] = lines[i];
+    }
+    return toy_vocabulary_open((toy_changes){
+        .extra_tokens = tokens, .extra_token_count = MERGES, .extra_merges = merges, .extra_merge_count = MERGES});
+}
+
+static void a_long_word_is_merged_as_a_whole(void **state) {
+    (void)state;
+    static const char *const letters[] = {"x", "y", "z"};
+    uint64_t random = 1;
+    for (int round = 0; round < 60; round++) {
+        emtri_vocabulary *vocabulary = open_random_vocabulary(&random);
+        em_buffer word = {0};
+        while (word.length < 3100)
+            append_fragments(&word, letters, 1 + round % EM_COUNT(letters), 100, &random);
+        assert_true(tokenizes_as_reference(vocabulary, em_buffer_string(&word)));
+        em_buffer_free(&word);
+        emtri_vocabulary_close(vocabulary);
+    }
+}
+
+// The alphabet pairs up from its end, so each letter that is added changes every token.
+static void a_words_last_letter_can_change_its_first_token(void **state) {
+    (void)state;
+    enum { PAIRS = 'z' - 'd' };
+    char texts[PAIRS][3], lines[PAIRS][4];
+    toy_token tokens[PAIRS];
+    const char *merges[PAIRS];
+    for (int i = 0; i < PAIRS; i++) {
+        snprintf(texts[i], sizeof texts[i], "%c%c", 'y' - i, 'z' - i);
+        snprintf(lines[i], sizeof lines[i], "%c %c", 'y' - i, 'z' - i);
+        tokens[i] = (toy_token){texts[i], 1};
+        merges[i] = lines[i];
+    }
+    emtri_vocabulary *vocabulary = toy_vocabulary_open((toy_changes){
+        .extra_tokens = tokens, .extra_token_count = PAIRS, .extra_merges = merges, .extra_merge_count = PAIRS});
+    em_buffer word = {0};
+    while (word.length < 30000)
+        em_buffer_append_text(&word, "defghijklmnopqrstuvwxyz");
+    emtri_error error;
+    int32_t *got;
+    int count;
+    assert_ok(emtri_tokenize(vocabulary, word.data, word.length, true, &got, &count, &error));
+    assert_int_equal(count, word.length / (PAIRS + 1) * (PAIRS / 2 + 1));
+    for (int i = 0; i < count; i++) {
+        const int place = i % (PAIRS / 2 + 1);
+        assert_int_equal(got[i], place == 0 ? 'd' : TOY_SIZE + PAIRS - 2 * place);
+    }
+    emtri_free(got);
+    em_buffer_free(&word);
+    emtri_vocabulary_close(vocabulary);
+}
+
 static void damaged_and_foreign_tokenizers_are_refused(void **state) {
     (void)state;
     const struct {
@@ -139,9 +221,9 @@ static void damaged_and_foreign_tokenizers_are_refused(void **state) {
         {{.omitted_key = "tokenizer.ggml.tokens"}, "tokenizer.ggml.tokens"},
         {{.omitted_key = "tokenizer.ggml.token_type"}, "tokenizer.ggml.token_type"},
         {{.omitted_key = "tokenizer.ggml.merges"}, "tokenizer.ggml.merges"},
-        {{.extra_merge = "x y"}, "merge 10"},
-        {{.extra_merge = "aa"}, "merge 10"},
-        {{.extra_merge = " aa"}, "merge 10"},
+        {{.extra_merges = (const char *[]){"x y"}, .extra_merge_count = 1}, "merge 10"},
+        {{.extra_merges = (const char *[]){"aa"}, .extra_merge_count = 1}, "merge 10"},
+        {{.extra_merges = (const char *[]){" aa"}, .extra_merge_count = 1}, "merge 10"},
         {{.changed_token = 'z', .changed_spelling = "zz", .changed_type = 1}, "byte 0x7A"},
         {{.changed_token = 'z', .changed_spelling = "z", .changed_type = 9}, "token 122"},
         {{.changed_token = 'z', .changed_spelling = "\x80", .changed_type = 3}, "token 122"},
@@ -166,6 +248,9 @@ int main(void) {
         cmocka_unit_test(invalid_utf8_is_refused_with_its_offset),
         cmocka_unit_test(threads_get_random_texts_back),
         cmocka_unit_test(long_runs_come_back),
+        cmocka_unit_test(words_are_split_as_by_the_pattern),
+        cmocka_unit_test(a_long_word_is_merged_as_a_whole),
+        cmocka_unit_test(a_words_last_letter_can_change_its_first_token),
         cmocka_unit_test(damaged_and_foreign_tokenizers_are_refused),
     };
     return cmocka_run_group_tests(tests, toy_vocabulary_setup, toy_vocabulary_teardown);
