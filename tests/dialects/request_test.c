@@ -2,6 +2,7 @@
 #include "chat/conversation.h"
 #include "emtri.h"
 #include "support/check.h"
+#include "support/text_samples.h"
 #include "support/toy_vocabulary.h"
 
 #include <limits.h>
@@ -25,14 +26,6 @@ static int set_up(void **state) {
     const int result = toy_vocabulary_setup(state);
     vocabulary = *state;
     return result;
-}
-
-// The bodies here have ' in place of ". The caller frees the copy.
-static char *with_double_quotes(const char *body) {
-    char *json = strdup(body);
-    for (char *at = json; *at; at++)
-        *at = *at == '\'' ? '"' : *at;
-    return json;
 }
 
 static emtri_status try_body(emtri_request **request, emtri_dialect dialect, const char *body,

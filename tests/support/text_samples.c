@@ -9,10 +9,15 @@ void append_fragments(em_buffer *out, const char *const *fragments, size_t fragm
         em_buffer_append_text(out, fragments[em_random_next(random) % fragment_count]);
 }
 
-emtri_status try_request(emtri_conversation **conversation, const char *body, emtri_error *error) {
+char *with_double_quotes(const char *body) {
     char *json = strdup(body);
     for (char *quote = strchr(json, '\''); quote; quote = strchr(quote, '\''))
         *quote = '"';
+    return json;
+}
+
+emtri_status try_request(emtri_conversation **conversation, const char *body, emtri_error *error) {
+    char *json = with_double_quotes(body);
     const emtri_status status = emtri_conversation_parse(conversation, json, strlen(json), error);
     free(json);
     return status;

@@ -6,6 +6,8 @@
 // Appends up to `most` fragments, drawn at random.
 void append_fragments(em_buffer *out, const char *const *fragments, size_t fragment_count, int most, uint64_t *random);
 
+// A copy with " in place of each ', for the caller to free.
+char *with_double_quotes(const char *body);
 // emtri_conversation_parse for a body that has ' in place of ".
 emtri_status try_request(emtri_conversation **conversation, const char *body, emtri_error *error);
 // The same, for a body that must be accepted.
