@@ -23,7 +23,7 @@ static emtri_status encode_pieces(em_encoder *encoder, em_string text) {
         int count = 0;
         for (; count < BATCH_PIECES && text.length > 0; count++) {
             EM_TRY(em_take_piece(&tokenizer->pattern, encoder->match, &text, &pieces[count], encoder->error));
-            em_token_prefetch(&tokenizer->table, pieces[count]);
+            em_token_prefetch(tokenizer->bpe.table, pieces[count]);
         }
         for (int i = 0; i < count; i++)
             EM_TRY(em_bpe_encode(&tokenizer->bpe, pieces[i], &encoder->scratch, &encoder->tokens, encoder->error));
