@@ -18,11 +18,13 @@ typedef struct {
 typedef struct {
     const char *endpoint;  // [MODEL_ENDPOINT, HF_ENDPOINT], or https://huggingface.co
     const char *cache_dir; // [LLAMA_CACHE, HF_HUB_CACHE, HUGGINGFACE_HUB_CACHE], or hub/ in Hugging Face's home
-    const char *token;     // [HF_TOKEN, HUGGING_FACE_HUB_TOKEN], or that of `hf auth login`; "": none
-    bool offline;          // also by HF_HUB_OFFLINE or LLAMA_ARG_OFFLINE
-    int connections;       // 0: 8
-    int attempts;          // of a request, in a row that bring nothing; 0: 6
-    double retry_seconds;  // the first wait, which then doubles; 0: 1
+    // [HF_TOKEN, HUGGING_FACE_HUB_TOKEN], or that of `hf auth login`; "": none. Those defaults hold only for the hub
+    // that HF_ENDPOINT names, or without that for huggingface.co.
+    const char *token;
+    bool offline;         // also by HF_HUB_OFFLINE or LLAMA_ARG_OFFLINE
+    int connections;      // 0: 8
+    int attempts;         // of a request, in a row that bring nothing; 0: 6
+    double retry_seconds; // the first wait, which then doubles; 0: 1
 
     // Either may be NULL; both are called on the thread that made the call.
     void (*warn)(void *user, const char *message);

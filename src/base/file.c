@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include "base/error.h"
+#include "base/path.h"
 #include "base/util.h"
 
 #include <dirent.h>
@@ -13,7 +14,8 @@
 #include <unistd.h>
 
 static emtri_status fail_with_errno(const char *path, emtri_error *error) {
-    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: %s", path, strerror(errno));
+    const int cause = errno;
+    return EM_FAIL(error, cause == ENOMEM ? EMTRI_ERROR_MEMORY : EMTRI_ERROR_FILE, "%s: %s", path, strerror(cause));
 }
 
 static emtri_status map_whole(em_file *file, emtri_error *error) {
@@ -100,6 +102,10 @@ bool em_is_folder(const char *path) {
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
+static bool is_listed(const char *name, const char *suffix) {
+    return name[0] != '.' && em_has_extension(name, suffix);
+}
+
 emtri_status em_list_folder(const char *folder, const char *suffix, char ***paths, int *count, emtri_error *error) {
     struct dirent **entries;
     int entry_count = scandir(folder, &entries, NULL, alphasort);
@@ -111,7 +117,7 @@ emtri_status em_list_folder(const char *folder, const char *suffix, char ***path
     int found_count = 0;
     for (int i = 0; i < entry_count; i++) {
         const char *name = entries[i]->d_name;
-        if (complete && name[0] != '.' && em_string_ends_with(em_string_of(name), suffix)) {
+        if (complete && is_listed(name, suffix)) {
             complete = asprintf(&found[found_count], "%s%s%s", folder, separator, name) >= 0;
             found_count += complete;
         }
@@ -119,12 +125,28 @@ emtri_status em_list_folder(const char *folder, const char *suffix, char ***path
     }
     free(entries);
     if (!complete) {
-        while (found_count > 0)
-            free(found[--found_count]);
-        free(found);
+        em_free_paths(found, found_count);
         return EM_OUT_OF_MEMORY(error);
     }
     *paths = found;
     *count = found_count;
     return EMTRI_OK;
+}
+
+void em_free_paths(char **paths, int count) {
+    for (int i = 0; i < count; i++)
+        free(paths[i]);
+    free(paths);
+}
+
+bool em_folder_has(const char *folder, const char *suffix) {
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return false;
+    const struct dirent *entry = readdir(entries);
+    while (entry && !is_listed(entry->d_name, suffix))
+        entry = readdir(entries);
+    const bool found = entry != NULL;
+    closedir(entries);
+    return found;
 }

@@ -24,5 +24,8 @@ void em_file_touch(const em_file *file, uint64_t offset, size_t bytes);
 bool em_exists(const char *path);
 bool em_is_folder(const char *path);
 
-// The paths of a folder's entries whose names end in `suffix`, sorted. Free each, and the array.
+// The paths of a folder's entries whose names end in `suffix` in any case, sorted, and without the hidden ones.
 emtri_status em_list_folder(const char *folder, const char *suffix, char ***paths, int *count, emtri_error *error);
+void em_free_paths(char **paths, int count);
+// Whether that list would have any.
+bool em_folder_has(const char *folder, const char *suffix);

@@ -7,6 +7,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
 
 emtri_status em_path_format(em_path *path, emtri_error *error, const char *format, ...) {
     va_list values;
@@ -24,6 +26,26 @@ em_path em_path_parent(const char *path) {
     snprintf(copy.text, sizeof copy.text, "%s", path);
     snprintf(parent.text, sizeof parent.text, "%s", dirname(copy.text));
     return parent;
+}
+
+const char *em_last_part(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool em_has_extension(const char *path, const char *extension) {
+    return strlen(path) >= strlen(extension) && strcasecmp(path + strlen(path) - strlen(extension), extension) == 0;
+}
+
+bool em_path_follow(em_path *path) {
+    em_path target = {0};
+    if (readlink(path->text, target.text, sizeof target.text - 1) <= 0)
+        return false;
+    const em_path folder = em_path_parent(path->text);
+    if (target.text[0] != '/')
+        return em_path_format(path, NULL, "%s/%s", folder.text, target.text) == EMTRI_OK;
+    *path = target;
+    return true;
 }
 
 emtri_status em_path_resolve(em_path *resolved, const char *path, emtri_error *error) {

@@ -15,6 +15,15 @@ emtri_status em_path_format(em_path *path, emtri_error *error, const char *forma
 // The folder that holds the path's last part.
 em_path em_path_parent(const char *path);
 
+// What follows the last slash.
+const char *em_last_part(const char *path);
+
+// In any case, since some systems keep none.
+bool em_has_extension(const char *path, const char *extension);
+
+// If the path is a symbolic link, makes it that of the link's target and gives true.
+bool em_path_follow(em_path *path);
+
 // Absolute and free of links. The path must exist.
 emtri_status em_path_resolve(em_path *resolved, const char *path, emtri_error *error);
 

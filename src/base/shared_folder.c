@@ -46,9 +46,11 @@ emtri_status em_move(const char *old_path, const char *path, emtri_error *error)
     return check(rename(old_path, path) == 0, path, error);
 }
 
-bool em_make_link(const char *target, const char *path) {
+emtri_status em_make_link(const char *target, const char *path, bool *has_links, emtri_error *error) {
     unlink(path);
-    return symlink(target, path) == 0;
+    const bool made = symlink(target, path) == 0;
+    *has_links = made || (errno != EPERM && errno != EOPNOTSUPP && errno != ENOSYS);
+    return check(made || !*has_links, path, error);
 }
 
 void em_remove(const char *path) {

@@ -11,9 +11,9 @@ emtri_status em_make_parents(const char *path, emtri_error *error);
 // A new folder in $TMPDIR or /tmp, for this user alone.
 emtri_status em_make_temporary_folder(em_path *folder, emtri_error *error);
 
-// Both replace what is at `path`. The second gives false where the file system has no links.
+// Both replace what is at `path`. Where the file system has no links, the second only says so.
 emtri_status em_move(const char *old_path, const char *path, emtri_error *error);
-bool em_make_link(const char *target, const char *path);
+emtri_status em_make_link(const char *target, const char *path, bool *has_links, emtri_error *error);
 // A file or an empty folder, if it can.
 void em_remove(const char *path);
 

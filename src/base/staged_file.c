@@ -37,7 +37,7 @@ emtri_status em_check_room(const char *path, uint64_t bytes, emtri_error *error)
 
 emtri_status em_check_vacant(const char *path, bool overwrite, emtri_error *error) {
     struct stat facts;
-    if (!*basename(path))
+    if (!*em_last_part(path))
         return EM_FAIL(error, EMTRI_ERROR_FILE, "\"%s\" is not the name of a file", path);
     if (lstat(path, &facts) != 0)
         return errno == ENOENT ? EMTRI_OK : cannot_write(path, errno, error);
@@ -61,7 +61,8 @@ bool em_is_same_file(const char *path, const char *other_path) {
         return true;
     const em_path folder = em_path_parent(path);
     const em_path other_folder = em_path_parent(other_path);
-    return strcmp(basename(path), basename(other_path)) == 0 && lead_to_same_inode(folder.text, other_folder.text);
+    return strcmp(em_last_part(path), em_last_part(other_path)) == 0 &&
+           lead_to_same_inode(folder.text, other_folder.text);
 }
 
 // The path by which a file without a name can be given one.
@@ -96,14 +97,19 @@ static emtri_status open_named(em_staged_file *file, emtri_error *error) {
     return ftruncate(file->descriptor, 0) == 0 ? EMTRI_OK : cannot_write(file->path, errno, error);
 }
 
+static char *with_suffix(const char *path, const char *suffix) {
+    char *joined;
+    return asprintf(&joined, "%s%s", path, suffix) < 0 ? NULL : joined;
+}
+
 emtri_status em_staged_open(em_staged_file *file, const char *path, uint64_t bytes, emtri_error *error) {
     *file = (em_staged_file){.path = strdup(path), .descriptor = -1};
     if (!file->path)
         return EM_OUT_OF_MEMORY(error);
-    if (asprintf(&file->draft_path, "%s.emtri-partial", path) < 0) {
-        file->draft_path = NULL;
+    file->draft_path = with_suffix(path, ".emtri-partial");
+    file->aside_path = with_suffix(path, ".emtri-old");
+    if (!file->draft_path || !file->aside_path)
         return EM_OUT_OF_MEMORY(error);
-    }
     if (!open_nameless(file))
         EM_TRY(open_named(file, error));
     if (fallocate(file->descriptor, 0, 0, (off_t)bytes) == 0)
@@ -150,39 +156,57 @@ static int rename_to_vacant(const char *from, const char *to) {
     return -1;
 }
 
-// Only a rename replaces a file in one step. 0, or -1 with errno set, as with the next one.
-static int give_draft_name(em_staged_file *file) {
-    if (file->has_draft_name)
-        return 0;
-    unlink(file->draft_path);
-    file->has_draft_name = link_nameless(file, file->draft_path) == 0;
-    return file->has_draft_name ? 0 : -1;
+// Only a rename replaces a file in one step, so for that a nameless file first becomes a draft.
+static emtri_status give_name(em_staged_file *file, bool replaces, emtri_error *error) {
+    int result = 0;
+    if (!file->has_draft_name) {
+        unlink(file->draft_path); // a killed writer's
+        result = link_nameless(file, replaces ? file->draft_path : file->path);
+        file->has_draft_name = replaces && result == 0;
+    }
+    if (file->has_draft_name) {
+        result = replaces ? rename(file->draft_path, file->path) : rename_to_vacant(file->draft_path, file->path);
+        file->has_draft_name = result != 0;
+    }
+    if (result == 0)
+        return EMTRI_OK;
+    return errno == EEXIST ? exists_already(file->path, error) : cannot_write(file->path, errno, error);
 }
 
-static int give_name(em_staged_file *file, bool overwrite) {
-    if (!file->has_draft_name)
-        return link_nameless(file, file->path);
-    if ((overwrite ? rename(file->draft_path, file->path) : rename_to_vacant(file->draft_path, file->path)) != 0)
-        return -1;
-    file->has_draft_name = false;
-    return 0;
+static emtri_status set_old_files_aside(em_staged_file *const *files, int count, emtri_error *error) {
+    for (int i = 0; i < count; i++) {
+        files[i]->has_set_aside = rename(files[i]->path, files[i]->aside_path) == 0;
+        if (!files[i]->has_set_aside && errno != ENOENT)
+            return cannot_write(files[i]->path, errno, error);
+    }
+    return EMTRI_OK;
+}
+
+// The files from `first_named` on have been given their names.
+static void take_back(em_staged_file *const *files, int count, int first_named) {
+    for (int i = count; i-- > 0;) {
+        if (i >= first_named)
+            unlink(files[i]->path);
+        if (files[i]->has_set_aside)
+            rename(files[i]->aside_path, files[i]->path);
+    }
 }
 
 emtri_status em_staged_publish(em_staged_file *const *files, int count, bool overwrite, emtri_error *error) {
-    // What needs room on the disk comes before anything old is touched.
-    for (int i = 0; overwrite && i < count; i++)
-        if (give_draft_name(files[i]) != 0)
-            return cannot_write(files[i]->path, errno, error);
-    if (overwrite && count > 1 && unlink(files[0]->path) != 0 && errno != ENOENT)
-        return cannot_write(files[0]->path, errno, error);
-    for (int i = count; i-- > 0;) {
-        if (give_name(files[i], overwrite) == 0)
-            continue;
-        const int cause = errno;
-        for (int named = i + 1; named < count; named++)
-            unlink(files[named]->path);
-        return cause == EEXIST ? exists_already(files[i]->path, error) : cannot_write(files[i]->path, cause, error);
+    if (count == 1)
+        return give_name(files[0], overwrite, error);
+    emtri_status status = overwrite ? set_old_files_aside(files, count, error) : EMTRI_OK;
+    int first_named = count;
+    while (status == EMTRI_OK && first_named > 0) {
+        status = give_name(files[first_named - 1], false, error);
+        first_named -= status == EMTRI_OK;
     }
+    if (status != EMTRI_OK) {
+        take_back(files, count, first_named);
+        return status;
+    }
+    for (int i = 0; overwrite && i < count; i++)
+        unlink(files[i]->aside_path);
     return EMTRI_OK;
 }
 
@@ -195,5 +219,6 @@ void em_staged_close(em_staged_file *file) {
         close(file->descriptor);
     free(file->path);
     free(file->draft_path);
+    free(file->aside_path);
     *file = (em_staged_file){0};
 }

@@ -7,9 +7,9 @@
 // Elsewhere it is PATH.emtri-partial, which the next writer of PATH takes over.
 typedef struct {
     char *path; // NULL while closed
-    char *draft_path;
+    char *draft_path, *aside_path;
     int descriptor;
-    bool has_draft_name;
+    bool has_draft_name, has_set_aside;
 } em_staged_file;
 
 // Refuses if the file system on which `path` would lie has less room than `bytes`.
@@ -26,8 +26,8 @@ emtri_status em_staged_write(const em_staged_file *file, uint64_t offset, const 
                              emtri_error *error);
 // Waits until the data is on the disk.
 emtri_status em_staged_flush(const em_staged_file *file, emtri_error *error);
-// Gives flushed files their names, the first one last. If one fails, the others lose theirs again. An old file at the
-// first one's path goes before any other is replaced, so old and new files never pass for one set.
+// Gives flushed files their names, the first one last. If one fails, all is as it was. The old files of a set wait as
+// PATH.emtri-old meanwhile, the first one first, so that a kill neither loses them nor lets a mixture pass for a set.
 emtri_status em_staged_publish(em_staged_file *const *files, int count, bool overwrite, emtri_error *error);
 // Discards the file unless it was published. Does nothing to a zeroed struct.
 void em_staged_close(em_staged_file *file);

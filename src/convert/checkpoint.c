@@ -19,22 +19,14 @@ static emtri_status list_shards(json_t *names, const char *folder, emtri_error *
     int count;
     EM_TRY(em_list_folder(folder, ".safetensors", &paths, &count, error));
     bool complete = true;
-    for (int i = 0; i < count; i++) {
-        complete &= json_object_set_new_nocheck(names, strrchr(paths[i], '/') + 1, json_null()) == 0;
-        free(paths[i]);
-    }
-    free(paths);
+    for (int i = 0; i < count; i++)
+        complete &= json_object_set_new_nocheck(names, em_last_part(paths[i]), json_null()) == 0;
+    em_free_paths(paths, count);
     return complete ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
 }
 
 bool em_is_checkpoint(const char *path) {
-    em_path index;
-    if (em_path_format(&index, NULL, "%s/" INDEX_NAME, path) == EMTRI_OK && em_exists(index.text))
-        return true;
-    json_t *names = json_object();
-    const bool has_shards = list_shards(names, path, NULL) == EMTRI_OK && json_object_size(names) > 0;
-    json_decref(names);
-    return has_shards;
+    return em_folder_has(path, ".safetensors") || em_folder_has(path, INDEX_NAME);
 }
 
 // The same for the files that an index names.
@@ -46,7 +38,7 @@ static emtri_status list_indexed_shards(json_t *names, json_t *weight_map, const
     const char *tensor;
     json_t *file;
     json_object_foreach(weight_map, tensor, file) {
-        const char *name = json_string_value(file);
+        const char *name = em_json_string(file).data;
         if (is_left_out(checkpoint, tensor))
             continue;
         if (!name || strstr(name, "../"))

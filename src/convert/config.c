@@ -40,9 +40,9 @@ emtri_status em_read_number_setting(double *value, const em_config *config, cons
 // ---- What the engine does not compute ----
 
 static emtri_status check_class(const em_config *config, emtri_error *error) {
-    em_string name = em_json_text(json_array_get(json_object_get(config->root, "architectures"), 0));
+    em_string name = em_json_string(json_array_get(json_object_get(config->root, "architectures"), 0));
     if (!name.data)
-        name = em_json_text(json_object_get(config->root, "model_type"));
+        name = em_json_string(json_object_get(config->root, "model_type"));
     if (!name.data)
         return EM_BAD_CONFIG(config, error, "%s", "it names no architecture");
     if (!em_string_has_prefix(name, em_string_of("MiniMaxM3")) &&
@@ -57,20 +57,38 @@ static emtri_status check_class(const em_config *config, emtri_error *error) {
     return EMTRI_OK;
 }
 
+// So that 1 and 1.0 are spelt alike.
+static void spell(em_buffer *text, const json_t *value) {
+    if (!json_is_number(value)) {
+        em_json_write(text, (json_t *)value);
+        return;
+    }
+    char number[32];
+    snprintf(number, sizeof number, "%.15g", json_number_value(value));
+    em_buffer_append_text(text, number);
+}
+
+static emtri_status check_fixed_setting(const em_config *config, const em_fixed_setting *setting, const json_t *value,
+                                        emtri_error *error) {
+    em_buffer text = {0};
+    spell(&text, value);
+    const em_string spelt = em_buffer_string(&text);
+    const bool is_allowed =
+        em_string_is(spelt, setting->value) || (setting->other_value && em_string_is(spelt, setting->other_value));
+    emtri_status status = em_buffer_status(&text, error);
+    if (status == EMTRI_OK && !is_allowed)
+        status = EM_BAD_CONFIG(config, error, "%s is %.*s, and Emtri runs only models in which it is %s", setting->key,
+                               EM_SHOW(spelt), setting->value);
+    em_buffer_free(&text);
+    return status;
+}
+
 emtri_status em_check_fixed_settings(const em_config *config, const json_t *section, const em_fixed_setting *settings,
                                      size_t count, emtri_error *error) {
     for (const em_fixed_setting *setting = settings; setting < settings + count; setting++) {
         const json_t *value = em_setting(section, setting->key);
-        if (!value)
-            continue;
-        char text[64] = "";
-        if (json_is_number(value))
-            snprintf(text, sizeof text, "%.15g", json_number_value(value));
-        else
-            json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY);
-        if (strcmp(text, setting->value) != 0 && !(setting->other_value && strcmp(text, setting->other_value) == 0))
-            return EM_BAD_CONFIG(config, error, "%s is %s, and Emtri runs only models in which it is %s", setting->key,
-                                 text, setting->value);
+        if (value)
+            EM_TRY(check_fixed_setting(config, setting, value, error));
     }
     return EMTRI_OK;
 }

@@ -1,12 +1,11 @@
 // A conversion from start to end: open the source, draw the outputs, check them, write them, and publish them.
 #include "emtri/convert.h"
 
+#include "base/path.h"
 #include "convert/recipe.h"
 #include "convert/sources.h"
 #include "convert/stream.h"
 #include "model/model.h"
-
-#include <stdlib.h>
 
 typedef struct {
     const emtri_convert_options *options;
@@ -41,8 +40,7 @@ static emtri_status draw_from_checkpoint(conversion *job, const char *folder, bo
 
 static emtri_status draw_from_gguf(conversion *job, const char *path, emtri_error *error) {
     const emtri_convert_options *options = job->options;
-    const em_string name = em_string_of(path);
-    if (em_string_ends_with(name, ".safetensors") || em_string_ends_with(name, ".json"))
+    if (em_has_extension(path, ".safetensors") || em_has_extension(path, ".json"))
         return EM_FAIL(error, EMTRI_ERROR_FILE, "%s is only a part of a checkpoint; name its folder", path);
     const emtri_file_options files = {
         .indexer_path = options->indexer_path, .no_mmproj = true, .no_draft_file = true, .observer = options->observer};
@@ -82,12 +80,10 @@ static emtri_status spare_checkpoint(const em_outputs *outputs, const em_checkpo
     int count;
     EM_TRY(em_list_folder(checkpoint->folder, "", &paths, &count, error));
     emtri_status status = EMTRI_OK;
-    for (int i = 0; i < count; i++) {
-        if (status == EMTRI_OK && !em_string_ends_with(em_string_of(paths[i]), ".gguf"))
+    for (int i = 0; i < count && status == EMTRI_OK; i++)
+        if (!em_has_extension(paths[i], ".gguf"))
             status = em_outputs_spare(outputs, paths[i], error);
-        free(paths[i]);
-    }
-    free(paths);
+    em_free_paths(paths, count);
     return status;
 }
 

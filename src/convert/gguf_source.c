@@ -59,8 +59,9 @@ static uint64_t offset_in_file(const em_named_tensor *named) {
 static emtri_status draw_tensor(em_blueprint *blueprint, const em_file_set *files, const em_named_tensor *named,
                                 emtri_error *error) {
     const em_gguf_tensor *source = named->tensor;
-    if (source->name.length >= EM_GGUF_NAME_BYTES || source->bytes == 0)
-        return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: tensor %.*s is empty, or its name is too long for GGUF",
+    if (source->name.length >= EM_GGUF_NAME_BYTES || memchr(source->name.data, 0, source->name.length) ||
+        source->bytes == 0)
+        return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: tensor %.*s is empty, or its name is too long or damaged",
                        named->shard->file.path, EM_SHOW(source->name));
     em_mapped_name mapped = em_map_gguf_name(source->name);
     if (!named->claimed) { // an add-on's, which is carried over as it is

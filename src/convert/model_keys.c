@@ -11,10 +11,10 @@ static emtri_status put_folder_name(em_gguf_keys *keys, const char *folder, emtr
     em_path path;
     EM_TRY(em_path_resolve(&path, folder, error));
     const em_path parent = em_path_parent(path.text);
-    const bool is_cached = strcmp(basename(parent.text), "snapshots") == 0;
+    const bool is_cached = strcmp(em_last_part(parent.text), "snapshots") == 0;
     if (is_cached)
         path = em_path_parent(parent.text);
-    const char *name = basename(path.text);
+    const char *name = em_last_part(path.text);
     for (const char *dashes; is_cached && (dashes = strstr(name, "--"));)
         name = dashes + strlen("--");
     em_gguf_put_string(keys, "general.name", em_string_of(name));
@@ -67,7 +67,7 @@ static int layer_flag(const em_config *config, const layer_list *list, int layer
     const json_t *entry = json_array_get(find_list(config, list), (size_t)layer);
     if (json_is_integer(entry))
         return json_integer_value(entry) == 0 ? 0 : json_integer_value(entry) == 1 ? 1 : -1;
-    const em_string word = em_json_text(entry);
+    const em_string word = em_json_string(entry);
     return em_string_is(word, list->off_word) ? 0 : em_string_is(word, list->on_word) ? 1 : -1;
 }
 

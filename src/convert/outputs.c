@@ -26,7 +26,7 @@ static size_t end_of_shard(const em_blueprint *blueprint, size_t index, size_t f
 
 static emtri_status name_file(em_output_file *file, const char *path, const shard *part, emtri_error *error) {
     em_path name;
-    const size_t stem = strlen(path) - (em_string_ends_with(em_string_of(path), ".gguf") ? strlen(".gguf") : 0);
+    const size_t stem = strlen(path) - (em_has_extension(path, ".gguf") ? strlen(".gguf") : 0);
     if (part->count == 1)
         EM_TRY(em_path_format(&name, error, "%s", path));
     else
@@ -133,7 +133,8 @@ emtri_status em_outputs_publish(em_outputs *outputs, bool overwrite, emtri_error
 }
 
 void em_outputs_free(em_outputs *outputs) {
-    for (em_output_file *file = outputs->files; file < outputs->files + outputs->count; file++) {
+    for (size_t i = 0; i < outputs->count; i++) {
+        em_output_file *file = &outputs->files[i];
         em_staged_close(&file->file);
         em_buffer_free(&file->header);
         free(file->path);

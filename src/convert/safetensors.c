@@ -1,8 +1,9 @@
 #include "convert/safetensors.h"
 
 #include "base/error.h"
-#include "base/scan.h"
+#include "format/impostor.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 
@@ -22,12 +23,9 @@ static emtri_status cut_off(const char *label, emtri_error *error) {
 }
 
 emtri_status em_safetensors_header_bytes(size_t *bytes, em_string start, const char *label, emtri_error *error) {
+    EM_TRY(em_refuse_impostor(start, label, error));
     if (start.length < EM_SAFETENSORS_PREFIX_BYTES)
         return cut_off(label, error);
-    if (em_string_has_prefix(start, em_string_of("version ")))
-        return EM_FAIL(error, EMTRI_ERROR_FILE,
-                       "%s: this is a Git LFS pointer, not the weights; fetch the real file with `git lfs pull`",
-                       label);
     uint64_t json_bytes;
     memcpy(&json_bytes, start.data, sizeof json_bytes);
     if (json_bytes > MAX_JSON_BYTES)
@@ -82,8 +80,11 @@ emtri_status em_safetensors_parse(em_safetensors *header, em_string start, const
     EM_TRY(em_safetensors_header_bytes(&header_bytes, start, label, error));
     if (header_bytes > start.length)
         return cut_off(label, error);
+    errno = 0; // jansson has no other sure way to tell of a lack of memory
     header->json = json_loadb(start.data + EM_SAFETENSORS_PREFIX_BYTES, header_bytes - EM_SAFETENSORS_PREFIX_BYTES,
                               JSON_REJECT_DUPLICATES, NULL);
+    if (errno == ENOMEM && !header->json)
+        return EM_OUT_OF_MEMORY(error);
     if (!json_is_object(header->json))
         return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the header is damaged; download it again", label);
     header->tensors = calloc(json_object_size(header->json) + 1, sizeof *header->tensors);

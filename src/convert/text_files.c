@@ -3,6 +3,8 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/scan.h"
+#include "format/impostor.h"
+#include "text/unicode.h"
 
 enum { MAX_BYTES = 64 << 20 }; // the released tokenizer has 10 MB
 
@@ -19,13 +21,9 @@ static emtri_status copy_text(em_buffer *text, const em_file *file, emtri_error 
     const em_string bytes = {(const char *)file->data, file->bytes};
     if (file->bytes > MAX_BYTES)
         return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the file is larger than %d MiB", file->path, MAX_BYTES >> 20);
-    if (em_string_has_prefix(bytes, em_string_of("version https://git-lfs")))
-        return EM_FAIL(error, EMTRI_ERROR_FILE,
-                       "%s: this is a Git LFS pointer; fetch the real file with `git lfs pull`", file->path);
-    json_t *valid = json_stringn(bytes.data, bytes.length);
-    if (!valid)
+    EM_TRY(em_refuse_impostor(bytes, file->path, error));
+    if (em_utf8_valid_bytes(bytes) != bytes.length)
         return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the file is not UTF-8; save it so", file->path);
-    json_decref(valid);
     append_without_returns(text, em_without_bom(bytes));
     return em_buffer_status(text, error);
 }
@@ -44,10 +42,11 @@ emtri_status em_read_text_file(em_buffer *text, const char *folder, const char *
 
 static emtri_status parse_object(json_t **object, em_string text, const char *folder, const char *name,
                                  emtri_error *error) {
-    json_error_t problem;
-    *object = json_loadb(text.data, text.length, 0, &problem);
-    if (!*object)
-        return EM_FAIL(error, EMTRI_ERROR_FILE, "%s/%s: line %d: %s", folder, name, problem.line, problem.text);
+    emtri_error cause;
+    const emtri_status status = em_json_parse(object, text, name, &cause);
+    if (status != EMTRI_OK)
+        return EM_FAIL(error, status == EMTRI_ERROR_MEMORY ? status : EMTRI_ERROR_FILE, "%s: %s", folder,
+                       cause.message);
     if (json_is_object(*object))
         return EMTRI_OK;
     json_decref(*object);

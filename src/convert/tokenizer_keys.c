@@ -28,23 +28,24 @@ typedef struct {
     em_string *merges;
 } reading;
 
+static bool has_text(const json_t *parent, const char *object, const char *key, const char *text) {
+    return em_string_is(em_json_string(json_object_get(json_object_get(parent, object), key)), text);
+}
+
 static emtri_status check_kind(const reading *in, emtri_error *error) {
-    const char *model = "";
-    const char *normaliser = "";
-    const char *pattern = "";
-    json_unpack(in->tokenizer, "{s:{s:s}}", "model", "type", &model);
-    json_unpack(in->tokenizer, "{s:{s:s}}", "normalizer", "type", &normaliser);
-    json_unpack(in->tokenizer, "{s:{s:[{s:{s:s}}]}}", "pre_tokenizer", "pretokenizers", "pattern", "Regex", &pattern);
-    const char *difference = strcmp(model, "BPE") != 0             ? "model"
-                             : strcmp(normaliser, "NFC") != 0      ? "normalizer"
-                             : strcmp(pattern, split_pattern) != 0 ? "pre_tokenizer"
-                                                                   : NULL;
-    return difference ? BAD_TOKENIZER(in, error, "its %s is not MiniMax-M3's", difference) : EMTRI_OK;
+    const json_t *splitters = json_object_get(json_object_get(in->tokenizer, "pre_tokenizer"), "pretokenizers");
+    if (!has_text(in->tokenizer, "model", "type", "BPE"))
+        return BAD_TOKENIZER(in, error, "%s", "its model is not MiniMax-M3's");
+    if (!has_text(in->tokenizer, "normalizer", "type", "NFC"))
+        return BAD_TOKENIZER(in, error, "%s", "its normalizer is not MiniMax-M3's");
+    if (!has_text(json_array_get(splitters, 0), "pattern", "Regex", split_pattern))
+        return BAD_TOKENIZER(in, error, "%s", "its pre_tokenizer is not MiniMax-M3's");
+    return EMTRI_OK;
 }
 
 // Takes over `string`. Its `data` is NULL if memory has run out.
 static em_string keep(reading *in, json_t *string) {
-    return json_array_append_new(in->made, string) == 0 ? em_json_text(string) : (em_string){0};
+    return json_array_append_new(in->made, string) == 0 ? em_json_string(string) : (em_string){0};
 }
 
 static emtri_status place_token(reading *in, em_string text, const json_t *id, int32_t type, emtri_error *error) {
@@ -70,7 +71,7 @@ static emtri_status put_tokens(em_gguf_keys *keys, reading *in, emtri_error *err
     const json_t *added = json_object_get(in->tokenizer, "added_tokens");
     for (size_t i = 0; (entry = json_array_get(added, i)); i++) {
         const int32_t type = json_is_true(json_object_get(entry, "special")) ? TYPE_CONTROL : TYPE_USER_DEFINED;
-        EM_TRY(place_token(in, em_json_text(json_object_get(entry, "content")), json_object_get(entry, "id"), type,
+        EM_TRY(place_token(in, em_json_string(json_object_get(entry, "content")), json_object_get(entry, "id"), type,
                            error));
     }
     for (size_t token = 0; token < in->vocabulary; token++) {
@@ -96,11 +97,11 @@ static emtri_status put_merges(em_gguf_keys *keys, reading *in, emtri_error *err
     if (!in->merges)
         return EM_OUT_OF_MEMORY(error);
     for (size_t i = 0; i < count; i++) {
-        json_t *merge = json_array_get(merges, i);
-        const char *left;
-        const char *right;
-        const bool is_pair = json_unpack(merge, "[ss!]", &left, &right) == 0;
-        in->merges[i] = is_pair ? keep(in, json_sprintf("%s %s", left, right)) : em_json_text(merge);
+        const json_t *merge = json_array_get(merges, i);
+        const char *left = em_json_string(json_array_get(merge, 0)).data;
+        const char *right = em_json_string(json_array_get(merge, 1)).data;
+        const bool is_pair = left && right && json_array_size(merge) == 2;
+        in->merges[i] = is_pair ? keep(in, json_sprintf("%s %s", left, right)) : em_json_string(merge);
         if (!in->merges[i].data)
             return is_pair ? EM_OUT_OF_MEMORY(error) : BAD_TOKENIZER(in, error, "merge %zu is no pair of tokens", i);
     }
@@ -112,7 +113,7 @@ static emtri_status put_merges(em_gguf_keys *keys, reading *in, emtri_error *err
 // transformers fills in another start token there. `in->vocabulary` if neither names one.
 static size_t find_special(const reading *in, const char *text_key, const char *id_key) {
     const json_t *named = json_object_get(in->settings, text_key);
-    const em_string text = em_json_text(json_is_object(named) ? json_object_get(named, "content") : named);
+    const em_string text = em_json_string(json_is_object(named) ? json_object_get(named, "content") : named);
     for (size_t token = in->vocabulary; text.data && token-- > 0;)
         if (em_strings_equal(in->tokens[token], text))
             return token;
@@ -139,13 +140,13 @@ static emtri_status put_special_tokens(em_gguf_keys *keys, const reading *in, em
     return EMTRI_OK;
 }
 
-// It cannot be left out: only the template tells M3 from M3.1-Flash.
+// It cannot be left out: the template chooses between the two chat formats.
 static emtri_status put_template(em_gguf_keys *keys, const reading *in, emtri_error *error) {
     const char *folder = in->checkpoint->folder;
     em_buffer file = {0};
     emtri_status status = em_read_text_file(&file, folder, "chat_template.jinja", error);
     const em_string text =
-        file.data ? em_buffer_string(&file) : em_json_text(json_object_get(in->settings, "chat_template"));
+        file.data ? em_buffer_string(&file) : em_json_string(json_object_get(in->settings, "chat_template"));
     if (status == EMTRI_OK && !text.data)
         status = EM_FAIL(error, EMTRI_ERROR_FILE, "%s: chat_template.jinja is missing; download the whole checkpoint",
                          folder);

@@ -76,11 +76,13 @@ static emtri_status put_sizes(em_gguf_keys *keys, tower_sizes *sizes, const em_c
     return em_read_count_setting(&sizes->projector_width, config, config->root, "projector_hidden_size", NULL, error);
 }
 
-static bool put_colours(em_gguf_keys *keys, const char *gguf_key, json_t *list) {
-    double numbers[COLOURS];
-    if (json_unpack(list, "[FFF!]", &numbers[0], &numbers[1], &numbers[2]) != 0)
-        return false;
-    const float colours[COLOURS] = {(float)numbers[0], (float)numbers[1], (float)numbers[2]};
+static bool put_colours(em_gguf_keys *keys, const char *gguf_key, const json_t *list) {
+    float colours[COLOURS];
+    for (size_t i = 0; i < COLOURS; i++) {
+        if (json_array_size(list) != COLOURS || !json_is_number(json_array_get(list, i)))
+            return false;
+        colours[i] = (float)json_number_value(json_array_get(list, i));
+    }
     em_gguf_put_array(keys, gguf_key, EM_GGUF_F32, colours, COLOURS);
     return true;
 }

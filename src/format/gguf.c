@@ -3,13 +3,15 @@
 
 #include "base/error.h"
 #include "base/scan.h"
+#include "format/impostor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 enum {
     MAX_ALIGNMENT = 1 << 30,
-    MAX_ENTRIES = 1 << 20, // keys or tensors; the released model has about 50 and 1,400
+    MAX_ENTRIES = 1 << 20,  // keys or tensors; the released model has about 50 and 1,400
+    LEAST_ENTRY_BYTES = 13, // a key without a name, for one byte
 };
 
 static const uint8_t scalar_bytes[EM_GGUF_TYPE_COUNT] = {
@@ -88,20 +90,21 @@ static emtri_status read_tensor(reader *in, em_gguf_tensor *tensor) {
     return read_bytes(in, &tensor->offset, sizeof tensor->offset);
 }
 
-static bool starts_with(const em_file *file, const char *text) {
-    return em_string_has_prefix((em_string){(const char *)file->data, file->bytes}, em_string_of(text));
+// A safetensors file begins with its header's length and then that JSON object.
+static emtri_status refuse_other_format(em_string start, const char *path, emtri_error *error) {
+    EM_TRY(em_refuse_impostor(start, path, error));
+    if (start.length > sizeof(uint64_t) &&
+        em_string_has_prefix(em_string_after(start, sizeof(uint64_t)), em_string_of("{\"")))
+        return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: this is safetensors, not GGUF; give its folder to `emtri convert`",
+                       path);
+    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: not a GGUF file", path);
 }
 
 static emtri_status read_signature(reader *in) {
     const char *path = in->file->path;
-    if (starts_with(in->file, "version https://git-lfs"))
-        return EM_FAIL(in->error, EMTRI_ERROR_FILE,
-                       "%s: this is a Git LFS pointer, not the model; fetch the real file with `git lfs pull`", path);
-    if (starts_with(in->file, "<!DOCTYPE") || starts_with(in->file, "<!doctype") || starts_with(in->file, "<html"))
-        return EM_FAIL(in->error, EMTRI_ERROR_FILE,
-                       "%s: this is a web page, not a GGUF file; download the file's direct link", path);
-    if (!starts_with(in->file, "GGUF"))
-        return EM_FAIL(in->error, EMTRI_ERROR_FILE, "%s: not a GGUF file", path);
+    const em_string start = {(const char *)in->file->data, in->file->bytes};
+    if (!em_string_has_prefix(start, em_string_of("GGUF")))
+        return refuse_other_format(start, path, in->error);
     in->at = strlen("GGUF");
     uint32_t version;
     EM_TRY(read_bytes(in, &version, sizeof version));
@@ -120,6 +123,8 @@ static emtri_status read_header(em_gguf *gguf, emtri_error *error) {
     EM_TRY(read_bytes(&in, &value_count, sizeof value_count));
     if (tensor_count > MAX_ENTRIES || value_count > MAX_ENTRIES)
         return damaged(&in, "an impossible count");
+    reader ahead = in;
+    EM_TRY(skip(&ahead, tensor_count + value_count, LEAST_ENTRY_BYTES));
     gguf->values = calloc(value_count + 1, sizeof *gguf->values);
     gguf->tensors = calloc(tensor_count + 1, sizeof *gguf->tensors);
     if (!gguf->values || !gguf->tensors)

@@ -1,16 +1,16 @@
 #include "format/shards.h"
 
-#include "base/error.h"
+#include "base/path.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-enum { NUMBER_DIGITS = 5, MAX_SHARDS = 99999, SUFFIX_BYTES = sizeof "00001-of-00002.gguf" - 1 };
+enum { NUMBER_DIGITS = 5, MAX_SHARDS = 99999, MAX_LINKS = 8, SUFFIX_BYTES = sizeof "00001-of-00002.gguf" - 1 };
 
 bool em_is_shard_name(const char *path) {
-    return fnmatch("*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".gguf", path, 0) == 0;
+    return fnmatch("*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".gguf", path, FNM_CASEFOLD) == 0;
 }
 
 static void set_shard_number(char *path, int number) {
@@ -21,8 +21,7 @@ static void set_shard_number(char *path, int number) {
 
 bool em_is_companion_name(const char *path) {
     static const char *const words[] = {"mmproj", "imatrix", "indexer", "mtp-", "eagle3", "dflash", "dspark"};
-    const char *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
+    const char *name = em_last_part(path);
     if (em_is_shard_name(name) || strcasestr(name, "noindexer") || strcasestr(name, "no-indexer"))
         return false;
     for (size_t i = 0; i < EM_COUNT(words); i++)
@@ -41,12 +40,16 @@ static emtri_status choose_model(const char *folder, char **paths, int count, co
             set_shard_number(paths[i], 1);
         if (*chosen && strcmp(*chosen, paths[i]) != 0)
             return EM_FAIL(error, EMTRI_ERROR_FILE, "%s holds several models (%s, %s); name one", folder,
-                           strrchr(*chosen, '/') + 1, strrchr(paths[i], '/') + 1);
+                           em_last_part(*chosen), em_last_part(paths[i]));
         *chosen = paths[i];
     }
-    return *chosen ? EMTRI_OK
-                   : EM_FAIL(error, EMTRI_ERROR_FILE,
-                             "%s: the folder holds no GGUF model, by the files' names; name the file", folder);
+    if (*chosen)
+        return EMTRI_OK;
+    if (em_folder_has(folder, ".safetensors"))
+        return EM_FAIL(error, EMTRI_ERROR_FILE,
+                       "%s: the folder holds safetensors, not GGUF; give it to `emtri convert`", folder);
+    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the folder holds no GGUF model, by the files' names; name the file",
+                   folder);
 }
 
 static emtri_status open_in_folder(em_gguf *first, const char *folder, emtri_error *error) {
@@ -57,9 +60,7 @@ static emtri_status open_in_folder(em_gguf *first, const char *folder, emtri_err
     emtri_status status = choose_model(folder, paths, count, &chosen, error);
     if (status == EMTRI_OK)
         status = em_gguf_open(first, chosen, error);
-    for (int i = 0; i < count; i++)
-        free(paths[i]);
-    free(paths);
+    em_free_paths(paths, count);
     return status;
 }
 
@@ -80,8 +81,13 @@ emtri_status em_shards_open_first(em_gguf *first, const char *path, emtri_error 
     *first = (em_gguf){0};
     if (em_is_folder(path))
         return open_in_folder(first, path, error);
-    if (em_is_shard_name(path) && em_exists(path))
-        return open_numbered(first, path, 1, error);
+    // A link of another name, such as current.gguf, may lead to a shard. In the hub's cache that is a link again.
+    em_path named;
+    EM_TRY(em_path_format(&named, error, "%s", path));
+    for (int links = 0; links < MAX_LINKS && !em_is_shard_name(named.text) && em_path_follow(&named);)
+        links++;
+    if (em_is_shard_name(named.text) && em_exists(named.text))
+        return open_numbered(first, named.text, 1, error);
     return em_gguf_open(first, path, error);
 }
 

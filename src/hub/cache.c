@@ -6,8 +6,6 @@
 #include "base/shared_folder.h"
 #include "base/staged_file.h"
 
-#include <stdlib.h>
-
 enum { MAX_DEPTH = 16 }; // which also ends a loop of links
 
 emtri_status em_cache_find_paths(const em_hub *hub, const em_hub_file *file, em_cache_paths *paths,
@@ -41,8 +39,11 @@ emtri_status em_cache_link(const em_cache_paths *paths, const em_hub_file *file,
     em_buffer_append_text(&target, "../../blobs/");
     em_buffer_append_text(&target, file->oid);
     emtri_status status = em_buffer_status(&target, error);
-    // Where there are no links, as on exFAT, the other programs too move the blob into the snapshot.
-    if (status == EMTRI_OK && !em_make_link(target.data, paths->snapshot.text))
+    bool has_links = true;
+    if (status == EMTRI_OK)
+        status = em_make_link(target.data, paths->snapshot.text, &has_links, error);
+    // Where there are none, as on exFAT, the other programs too move the blob into the snapshot.
+    if (!has_links)
         status = em_move(paths->blob.text, paths->snapshot.text, error);
     em_buffer_free(&target);
     return status;
@@ -114,12 +115,9 @@ static emtri_status add_folder(walk *at, const char *folder, int depth, emtri_er
     int count;
     EM_TRY(em_list_folder(folder, "", &paths, &count, error));
     emtri_status status = EMTRI_OK;
-    for (int i = 0; i < count; i++) {
-        if (status == EMTRI_OK)
-            status = add_path(at, paths[i], depth, error);
-        free(paths[i]);
-    }
-    free(paths);
+    for (int i = 0; i < count && status == EMTRI_OK; i++)
+        status = add_path(at, paths[i], depth, error);
+    em_free_paths(paths, count);
     return status;
 }
 

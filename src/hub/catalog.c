@@ -48,11 +48,6 @@ static em_string tag_of(em_string stem) {
     return word;
 }
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 // ---- Entries ----
 
 static int compare_numbers(long a, long b) {
@@ -113,10 +108,10 @@ static void tell_namesakes_apart(em_catalog *catalog) {
 
 emtri_status em_catalog_build(em_catalog *catalog, emtri_error *error) {
     em_listing *listing = &catalog->listing;
+    if (!(catalog->entries = calloc(listing->count + 1, sizeof *catalog->entries)))
+        return EM_OUT_OF_MEMORY(error);
     if (listing->count == 0)
         return EMTRI_OK;
-    if (!(catalog->entries = calloc(listing->count, sizeof *catalog->entries)))
-        return EM_OUT_OF_MEMORY(error);
     qsort(listing->files, listing->count, sizeof *listing->files, compare_files);
     const em_hub_file *end = listing->files + listing->count;
     for (const em_hub_file *file = listing->files; file < end;) {
@@ -160,11 +155,11 @@ static fit rate_fit(const em_catalog_entry *entry, const char *quant) {
     if (!quant)
         return entry->is_model ? FITS_TAG : FITS_NOT;
     const em_string wanted = em_string_of(quant);
-    if (em_strings_equal(entry->stem, em_string_ends_with(wanted, ".gguf") ? parse_name(quant).stem : wanted))
+    if (em_strings_equal(entry->stem, em_has_extension(quant, ".gguf") ? parse_name(quant).stem : wanted))
         return FITS_PATH;
     if (!entry->is_model)
         return FITS_NOT;
-    if (equals_in_any_case(tag_of(entry->stem), wanted) || strcmp(base_name(entry->files->path), quant) == 0)
+    if (equals_in_any_case(tag_of(entry->stem), wanted) || strcmp(em_last_part(entry->files->path), quant) == 0)
         return FITS_TAG;
     return has_words(entry->stem, wanted) ? FITS_SOME_WORDS : FITS_NOT;
 }
@@ -178,6 +173,10 @@ static emtri_status refuse(const em_catalog *catalog, const char *quant, const c
             em_buffer_append_text(&names, names.length ? ", " : "");
             em_buffer_append(&names, entry->name);
         }
+    }
+    if (names.failed) {
+        em_buffer_free(&names);
+        return EM_OUT_OF_MEMORY(error);
     }
     if (names.length == 0)
         em_set_error(error, "%s holds no GGUF model", label);
@@ -222,7 +221,7 @@ static long bits_of(const em_catalog_entry *entry) {
 }
 
 static em_family family_of(const em_catalog_entry *entry) {
-    return em_family_in_name(em_string_of(base_name(entry->files->path)));
+    return em_family_in_name(em_string_of(em_last_part(entry->files->path)));
 }
 
 // Of those in the model's folder or above it: the nearest, and then the one with the most similar bit width.
@@ -232,8 +231,8 @@ const em_hub_file *em_catalog_mmproj(const em_catalog *catalog, const em_catalog
     long best_distance = 0;
     for (const em_catalog_entry *entry = catalog->entries; entry < catalog->entries + catalog->count; entry++) {
         const char *path = entry->files->path;
-        const em_string folder = {path, (size_t)(base_name(path) - path)};
-        if (entry == model || entry->is_model || !strcasestr(base_name(path), "mmproj") ||
+        const em_string folder = {path, (size_t)(em_last_part(path) - path)};
+        if (entry == model || entry->is_model || !strcasestr(em_last_part(path), "mmproj") ||
             !em_string_has_prefix(model->stem, folder) || em_families_differ(family_of(entry), family_of(model)))
             continue;
         const long distance = labs(bits_of(entry) - bits_of(model));

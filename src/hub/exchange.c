@@ -127,6 +127,8 @@ static CURLcode perform(exchange *current, const char *url, struct curl_slist *h
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_hang_up);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, current->worker);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    if (current->worker->hub->certificates)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, current->worker->hub->certificates);
     current->ignored_bytes = 0;
     const CURLcode code = curl_easy_perform(curl);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);

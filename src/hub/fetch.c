@@ -27,19 +27,26 @@ static bool may_pass(CURLcode code, long answer_code) {
 }
 
 // The hub answers 401 for a repository that does not exist, so as not to reveal private ones.
-static const char *advice_for(long answer_code, bool has_token) {
+static const char *advice_for(long answer_code, const em_hub *hub) {
     if (answer_code == 404)
         return "; check the name";
     if (answer_code != 401 && answer_code != 403)
         return "";
-    return has_token ? "; check the name and the token, and that its account has accepted the repository's terms"
-                     : "; check the name, and if the repository is private or gated, set HF_TOKEN";
+    if (*hub->token)
+        return "; check the name and the token, and that its account has accepted the repository's terms";
+    return hub->is_foreign ? "; check the name, and if this hub is to get your token, name it in HF_ENDPOINT"
+                           : "; check the name, and if the repository is private or gated, set HF_TOKEN";
 }
 
 static void describe_refusal(attempts *tries) {
     const em_answer *answer = &tries->answer;
-    em_set_error(&tries->cause, "the server answered %ld%s%s%s%s", answer->code, *answer->reason ? " (" : "",
-                 answer->reason, *answer->reason ? ")" : "", advice_for(answer->code, *tries->worker->hub->token));
+    const em_hub *hub = tries->worker->hub;
+    const char *advice = advice_for(answer->code, hub);
+    const bool quotes_token = *hub->token && strstr(answer->reason, hub->token);
+    if (*answer->reason && !quotes_token)
+        em_set_error(&tries->cause, "the server answered %ld (%s)%s", answer->code, answer->reason, advice);
+    else
+        em_set_error(&tries->cause, "the server answered %ld%s", answer->code, advice);
 }
 
 // After an attempt that failed: waits for the next one, or gives up.
@@ -171,15 +178,25 @@ static emtri_status fetch_document(attempts *tries, const char *url, em_buffer *
     }
 }
 
+// The hub's address stays out of the message, since it may hold a password.
+static emtri_status parse_document(json_t **value, em_string text, const char *label, emtri_error *error) {
+    emtri_error cause;
+    const emtri_status status = em_json_parse(value, text, "the answer", &cause);
+    if (status == EMTRI_ERROR_MEMORY)
+        return EM_OUT_OF_MEMORY(error);
+    if (status != EMTRI_OK)
+        return EM_FAIL(error, EMTRI_ERROR_NETWORK, "%s: %s; is the endpoint a model hub?", label, cause.message);
+    return EMTRI_OK;
+}
+
 emtri_status em_fetch_json(em_worker *worker, const char *url, const char *label, json_t **value, em_url *next_page,
                            emtri_error *error) {
     attempts tries = {.worker = worker, .label = label};
     em_buffer text = {0};
     *value = NULL;
     emtri_status status = fetch_document(&tries, url, &text, error);
-    if (status == EMTRI_OK && em_json_parse(value, em_buffer_string(&text), "the answer", &tries.cause) != EMTRI_OK)
-        status = EM_FAIL(error, EMTRI_ERROR_NETWORK, "%s: %s; is %s a model hub?", label, tries.cause.message,
-                         worker->hub->endpoint);
+    if (status == EMTRI_OK)
+        status = parse_document(value, em_buffer_string(&text), label, error);
     if (status == EMTRI_OK && next_page)
         *next_page = tries.answer.next_page;
     em_buffer_free(&text);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/scan.h"
+#include "base/shared_folder.h"
 
 #include <stdio.h>
 #include <strings.h>
@@ -60,6 +61,7 @@ static emtri_status set_endpoint(em_hub *hub, const char *given, emtri_error *er
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT,
                        "the hub's address \"%.*s\" is no http:// or https:// URL; check HF_ENDPOINT", EM_SHOW(url));
     memcpy(hub->endpoint, url.data, url.length);
+    hub->is_foreign = !em_strings_equal(url, endpoint_of(em_environment("HF_ENDPOINT")));
     return EMTRI_OK;
 }
 
@@ -101,26 +103,34 @@ static emtri_status keep_token(em_hub *hub, em_string text, const char *source, 
     return EMTRI_OK;
 }
 
-// The token of `hf auth login` goes only where huggingface_hub would send it, and that knows no MODEL_ENDPOINT.
-static bool may_send_saved_token(const em_hub *hub, const emtri_hub_options *options) {
-    const em_string endpoint = endpoint_of(options->endpoint ? options->endpoint : em_environment("HF_ENDPOINT"));
-    return em_string_is(endpoint, hub->endpoint) && !is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
-}
-
-static emtri_status set_token(em_hub *hub, const emtri_hub_options *options, emtri_error *error) {
-    const char *given = options->token;
-    const char *chosen = first_set(given, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
-    if (chosen)
-        return keep_token(hub, em_string_of(chosen), given ? "the token given" : "HF_TOKEN", error);
+// Public repositories need none, so a file that cannot be read is only a warning.
+static emtri_status read_saved_token(em_hub *hub, emtri_error *error) {
     em_path path;
-    em_file file;
-    if (!may_send_saved_token(hub, options) ||
-        find_place(&path, em_environment("HF_TOKEN_PATH"), "token", NULL) != EMTRI_OK ||
-        em_file_open(&file, path.text, NULL) != EMTRI_OK)
+    uint64_t bytes;
+    if (find_place(&path, em_environment("HF_TOKEN_PATH"), "token", NULL) != EMTRI_OK ||
+        !em_file_size(path.text, &bytes) || bytes == 0)
         return EMTRI_OK;
+    em_file file;
+    emtri_error cause;
+    if (em_file_open(&file, path.text, &cause) != EMTRI_OK) {
+        em_warn(&hub->observer, "going on without the saved token: %s", cause.message);
+        return EMTRI_OK;
+    }
     const emtri_status status = keep_token(hub, (em_string){(const char *)file.data, file.bytes}, path.text, error);
     em_file_close(&file);
     return status;
+}
+
+// A token that merely lies about is Hugging Face's, and no other hub gets it.
+static emtri_status set_token(em_hub *hub, const char *given, emtri_error *error) {
+    if (given)
+        return keep_token(hub, em_string_of(given), "the token given", error);
+    if (hub->is_foreign)
+        return EMTRI_OK;
+    const char *variable = first_set(NULL, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
+    if (variable)
+        return keep_token(hub, em_string_of(variable), "HF_TOKEN", error);
+    return is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") ? EMTRI_OK : read_saved_token(hub, error);
 }
 
 emtri_status em_hub_prepare(em_hub *hub, const char *repository, const emtri_hub_options *options, emtri_error *error) {
@@ -130,6 +140,7 @@ emtri_status em_hub_prepare(em_hub *hub, const char *repository, const emtri_hub
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "connections, attempts and retry_seconds must not be negative");
     *hub = (em_hub){
         .offline = options->offline || is_switched_on("HF_HUB_OFFLINE") || is_switched_on("LLAMA_ARG_OFFLINE"),
+        .certificates = em_environment("SSL_CERT_FILE"),
         .connections = options->connections ? options->connections : DEFAULT_CONNECTIONS,
         .attempts = options->attempts ? options->attempts : DEFAULT_ATTEMPTS,
         .retry_seconds = options->retry_seconds > 0 ? options->retry_seconds : 1,
@@ -139,7 +150,7 @@ emtri_status em_hub_prepare(em_hub *hub, const char *repository, const emtri_hub
     EM_TRY(set_repository(hub, repository, error));
     EM_TRY(set_endpoint(hub, options->endpoint, error));
     EM_TRY(set_folders(hub, options->cache_dir, error));
-    return set_token(hub, options, error);
+    return set_token(hub, options->token, error);
 }
 
 em_url em_hub_api_url(const em_hub *hub, const char *route) {

@@ -15,6 +15,8 @@ typedef struct {
     char endpoint[EM_NAME_BYTES];   // without a last slash
     char token[EM_TOKEN_BYTES];     // empty: none
     em_path folder, lock_folder;    // the repository's in the cache
+    const char *certificates;       // a file of those to trust; NULL: the system's
+    bool is_foreign;                // not the hub that Hugging Face's own programs would use
     bool offline;
     int connections, attempts;
     double retry_seconds;

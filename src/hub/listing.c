@@ -11,7 +11,7 @@ enum { MAX_PAGES = 1000, MAX_FILES = 10000 };
 static const json_int_t max_file_bytes = (json_int_t)1 << 48;
 
 emtri_status em_listing_add(em_listing *listing, em_hub_file file, emtri_error *error) {
-    if (!em_string_ends_with(em_string_of(file.path), ".gguf"))
+    if (!em_has_extension(file.path, ".gguf"))
         return EMTRI_OK;
     if (listing->count == MAX_FILES)
         return EM_FAIL(error, EMTRI_ERROR_FILE, "the repository has more than %d GGUF files", MAX_FILES);

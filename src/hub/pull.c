@@ -173,7 +173,7 @@ static emtri_status open_headers(emtri_pull *pull, em_stand_ins *set, emtri_file
         options.mmproj_path = mmproj_path.text;
     emtri_error cause;
     const emtri_status status = emtri_model_open(model, path.text, &options, &cause);
-    if (status != EMTRI_OK && !takes_own_mmproj)
+    if (status != EMTRI_OK && (status != EMTRI_ERROR_FILE || !takes_own_mmproj))
         return EM_FAIL(error, status, "%s", cause.message);
     if (status != EMTRI_OK) {
         options.no_mmproj = true;

@@ -10,7 +10,6 @@
 
 #define M3_CHECKPOINT "MiniMaxAI/MiniMax-M3"
 #define M31_CHECKPOINT "MiniMaxAI/MiniMax-M3.1-Flash"
-#define M31_ROPE_BASE 1e7
 
 enum { INDEXER_TENSORS = 4 };
 
@@ -222,8 +221,7 @@ emtri_status emtri_pull_indexer(const emtri_model *model, const char *repository
     if (model->info.missing_indexers == 0 || model->side_files.shards)
         return EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "%s lacks no indexer, or was opened with a side file", model_path);
     // This only says which to try first.
-    const bool seems_m31 =
-        model->family == EM_FAMILY_UNKNOWN ? model->sizes.rope_base == M31_ROPE_BASE : model->family == EM_FAMILY_M31;
+    const bool seems_m31 = model->family == EM_FAMILY_M31;
     const char *likelier = seems_m31 ? M31_CHECKPOINT : M3_CHECKPOINT;
     const outcome first = repair_from(model, repository ? repository : likelier, options, path);
     if (first.status == EMTRI_OK)

@@ -9,9 +9,7 @@
 enum { FIRST_BYTES = 1 << 16, GROWTH = 4, MAX_HEADER_BYTES = 256 << 20 };
 
 emtri_status em_stand_in_path(const em_stand_ins *set, size_t index, em_path *path, emtri_error *error) {
-    const char *remote_path = set->files[index].path;
-    const char *slash = strrchr(remote_path, '/');
-    return em_path_format(path, error, "%s/%s", set->folder.text, slash ? slash + 1 : remote_path);
+    return em_path_format(path, error, "%s/%s", set->folder.text, em_last_part(set->files[index].path));
 }
 
 typedef struct {
@@ -27,13 +25,12 @@ static emtri_status store_piece(void *user, em_string piece, emtri_error *error)
 
 // Zeros read as the shortest keys and tensors there are, so a header that is cut off parses, and ends beyond the cut.
 // One that does not parse is damaged, which whoever opens the file will hear.
-static bool needs_more(const stand_in *growing) {
+static emtri_status check_header(const stand_in *growing, bool *is_cut_off, emtri_error *error) {
     em_gguf gguf;
-    if (em_gguf_open(&gguf, growing->file.path, NULL) != EMTRI_OK)
-        return false;
-    const bool is_cut_off = gguf.data_offset > growing->bytes;
+    const emtri_status status = em_gguf_open(&gguf, growing->file.path, NULL);
+    *is_cut_off = status == EMTRI_OK && gguf.data_offset > growing->bytes;
     em_gguf_close(&gguf);
-    return is_cut_off;
+    return status == EMTRI_ERROR_MEMORY ? EM_OUT_OF_MEMORY(error) : EMTRI_OK;
 }
 
 static emtri_status fill(em_worker *worker, const em_hub_file *file, stand_in *growing, emtri_error *error) {
@@ -43,7 +40,9 @@ static emtri_status fill(em_worker *worker, const em_hub_file *file, stand_in *g
         const uint64_t more = EM_MIN(wanted, file->bytes) - growing->bytes;
         const em_range range = {url.text, file->path, growing->bytes, more, file->bytes, MAX_HEADER_BYTES};
         EM_TRY(em_fetch_range(worker, &range, store_piece, growing, error));
-        if (growing->bytes == file->bytes || !needs_more(growing))
+        bool is_cut_off;
+        EM_TRY(check_header(growing, &is_cut_off, error));
+        if (growing->bytes == file->bytes || !is_cut_off)
             return EMTRI_OK;
     }
     return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the header is longer than %d MiB", file->path, MAX_HEADER_BYTES >> 20);
@@ -55,7 +54,9 @@ static bool link_to_cache(const em_hub *hub, const em_hub_file *file, const char
     if (em_cache_find_paths(hub, file, &paths, NULL) != EMTRI_OK || !em_cache_has_bytes(&paths, file))
         return false;
     const em_path *cached = em_cache_holds(&paths.snapshot, file) ? &paths.snapshot : &paths.blob;
-    return em_path_resolve(&target, cached->text, NULL) == EMTRI_OK && em_make_link(target.text, path);
+    bool has_links;
+    return em_path_resolve(&target, cached->text, NULL) == EMTRI_OK &&
+           em_make_link(target.text, path, &has_links, NULL) == EMTRI_OK && has_links;
 }
 
 static emtri_status make_stand_in(em_worker *worker, void *job, size_t index, emtri_error *error) {

@@ -92,10 +92,22 @@ static bool bind_indexer_if_present(em_binder *at, emtri_model *model, em_layer 
     return true;
 }
 
+// Only M3.1-Flash has indexers beside a dense FFN. A side file that states a RoPE base has been held against the
+// model's.
+static void check_side_family(em_binder *at, const emtri_model *model, const em_layer *layer) {
+    const em_gguf *side = model->side_files.shards;
+    if (at->status == EMTRI_OK && model->family == EM_FAMILY_M3 && !layer->routed && find_indexer(at) &&
+        !em_gguf_find(side, "minimax-m3.rope.freq_base"))
+        at->status = EM_FAIL(at->error, EMTRI_ERROR_FILE,
+                             "%s: these indexers are another model's: MiniMax-M3 has none in layer %d", side->file.path,
+                             at->layer);
+}
+
 static void bind_indexer(em_binder *at, emtri_model *model, em_layer *layer) {
     if (bind_indexer_if_present(at, model, layer))
         return;
     at->files = &model->side_files;
+    check_side_family(at, model, layer);
     if (bind_indexer_if_present(at, model, layer))
         model->info.side_indexers++;
     else if (layer->routed || model->family == EM_FAMILY_M31)

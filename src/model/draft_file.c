@@ -129,8 +129,7 @@ static void drop_token_map(em_gguf *gguf) {
 
 static emtri_status open_header(em_draft_file *draft, em_gguf *gguf, const char *path, int model_layers,
                                 emtri_error *error) {
-    const bool names_a_part =
-        em_string_ends_with(em_string_of(path), ".safetensors") || em_string_ends_with(em_string_of(path), ".json");
+    const bool names_a_part = em_has_extension(path, ".safetensors") || em_has_extension(path, ".json");
     if (names_a_part && em_exists(path))
         return em_draft_checkpoint_open(&draft->checkpoint, gguf, em_path_parent(path).text, model_layers, error);
     char **paths = NULL;
@@ -141,9 +140,7 @@ static emtri_status open_header(em_draft_file *draft, em_gguf *gguf, const char 
     const emtri_status status = is_folder && count == 0
                                     ? em_draft_checkpoint_open(&draft->checkpoint, gguf, path, model_layers, error)
                                     : em_shards_open_first(gguf, count ? paths[0] : path, error);
-    for (int i = 0; i < count; i++)
-        free(paths[i]);
-    free(paths);
+    em_free_paths(paths, count);
     return status;
 }
 

@@ -1,4 +1,3 @@
-// Recognises a chat template by the fixed strings that it writes, without running it.
 #include "model/family.h"
 
 #include "base/scan.h"
@@ -42,6 +41,7 @@ static uint64_t hash_lines(em_string source) {
     return hash;
 }
 
+// By the fixed strings that it writes, without running it.
 em_template_identity em_identify_template(em_string source) {
     // M2's template has the same turn markers, but neither of these.
     if (!source.data || !contains(source, "]<]minimax[>[") || !contains(source, "<mm:think>"))
@@ -49,6 +49,31 @@ em_template_identity em_identify_template(em_string source) {
     if (contains(source, "<model_id>") || contains(source, "Your model version is MiniMax-M3.1"))
         return (em_template_identity){EM_FAMILY_M31, hash_lines(source) == M31_TEMPLATE_HASH};
     return (em_template_identity){EM_FAMILY_M3, hash_lines(source) == M3_TEMPLATE_HASH};
+}
+
+// An override does not change what the weights are, so it does not count.
+static bool states(const em_gguf *gguf, const char *key, double number) {
+    const em_gguf_value *value = em_gguf_find(gguf, key);
+    double stated;
+    return em_gguf_number(value, 0, &stated) && !value->owned && stated == number;
+}
+
+static em_family family_by_key(const em_gguf *gguf, const char *key, double of_m3, double of_m31) {
+    if (states(gguf, key, of_m31))
+        return EM_FAMILY_M31;
+    return states(gguf, key, of_m3) ? EM_FAMILY_M3 : EM_FAMILY_UNKNOWN;
+}
+
+em_family em_family_by_rope(const em_gguf *model) {
+    if (!states(model, "minimax-m3.embedding_length", 6144) || !states(model, "minimax-m3.block_count", 60))
+        return EM_FAMILY_UNKNOWN;
+    return family_by_key(model, "minimax-m3.rope.freq_base", 5e6, 1e7);
+}
+
+em_family em_family_by_picture_size(const em_gguf *mmproj) {
+    if (!states(mmproj, "clip.vision.embedding_length", 1280) || !states(mmproj, "clip.vision.block_count", 32))
+        return EM_FAMILY_UNKNOWN;
+    return family_by_key(mmproj, "clip.vision.image_size", 2016, 672);
 }
 
 em_family em_family_in_name(em_string name) {

@@ -1,7 +1,7 @@
-// Telling the members of the family apart. Their sizes are equal, so only a chat template or a name does it.
+// Telling the members of the family apart. Their sizes are equal, so it takes a chat template, a constant or a name.
 #pragma once
 
-#include "base/util.h"
+#include "format/gguf.h"
 
 typedef enum { EM_FAMILY_UNKNOWN, EM_FAMILY_M3, EM_FAMILY_M31 } em_family;
 
@@ -12,6 +12,11 @@ typedef struct {
 
 // `source` is Jinja text; its `data` may be NULL.
 em_template_identity em_identify_template(em_string source);
+
+// By the RoPE base, in a model of the released sizes. Unlike a template, no publisher edits that.
+em_family em_family_by_rope(const em_gguf *model);
+// By the nominal size of a picture, which converters copy from the config, in a vision file of the released sizes.
+em_family em_family_by_picture_size(const em_gguf *mmproj);
 
 // What the name of a file or a model says plainly, as "MiniMax M3" and "m3.1-flash" do.
 em_family em_family_in_name(em_string name);

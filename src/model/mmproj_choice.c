@@ -3,8 +3,6 @@
 
 #include "model/neighbours.h"
 
-#include <stdlib.h>
-
 enum { MAX_IMAGE_TOKENS = 1 << 14 };
 
 static const char mmproj_word[] = "mmproj";
@@ -15,10 +13,8 @@ typedef struct {
     int text_width;
     em_family family;
     const emtri_file_options *options;
-    em_mmproj *found;
-    bool refused_one;
-    emtri_error refusal; // of the likeliest one
-} search;
+    em_mmproj **found;
+} choice;
 
 // Steps over the next word of a file's name, other than "mmproj". It is empty at the end.
 static em_string next_word(const char **name) {
@@ -28,7 +24,7 @@ static em_string next_word(const char **name) {
         word = (em_string){*name, strcspn(*name, separators)};
         *name += word.length;
     } while (word.length == strlen(mmproj_word) && strncasecmp(word.data, mmproj_word, word.length) == 0);
-    if (em_string_ends_with(word, ".gguf"))
+    if (!**name && em_has_extension(word.data, ".gguf"))
         word.length -= strlen(".gguf");
     return word;
 }
@@ -44,65 +40,44 @@ static int common_words(const char *a_name, const char *b_name) {
 
 // M3's and M3.1's have equal shapes, so the one named most like the model comes first. Then 16 bits beat 32, which
 // give nothing more, and both beat a quantised file.
-static int merit(const char *path, const search *self) {
+static int merit(void *user, const char *path) {
+    const choice *self = user;
     const char *name = em_last_part(path);
-    if (em_families_differ(em_family_in_name(em_string_of(name)), self->family))
+    if (!strcasestr(name, mmproj_word) || !em_has_extension(name, ".gguf"))
         return -1;
+    if (em_families_differ(em_family_in_name(em_string_of(name)), self->family))
+        return 0;
     const int precision = strcasestr(name, "f16") ? 2 : strcasestr(name, "f32") != NULL;
-    return 3 * common_words(name, em_last_part(self->model_path)) + precision;
+    return 1 + 3 * common_words(name, em_last_part(self->model_path)) + precision;
 }
 
-// Takes the likeliest of the vision files out of the list. The caller frees it.
-static char *take_best(char **paths, int count, const search *self) {
-    char **best = NULL;
-    for (char **path = paths; path < paths + count; path++) {
-        const bool is_candidate = *path && strcasestr(em_last_part(*path), mmproj_word) &&
-                                  strcmp(em_last_part(*path), em_last_part(self->model_path)) != 0;
-        if (is_candidate && (!best || merit(*path, self) > merit(*best, self)))
-            best = path;
-    }
-    if (!best)
-        return NULL;
-    char *taken = *best;
-    *best = NULL;
-    return taken;
-}
-
-// Only its names can tell. ik_llama.cpp's dialect has M3's inside, whatever it was made from.
-static emtri_status check_family(const em_mmproj *mmproj, em_family wanted, emtri_error *error) {
+// ik_llama.cpp's dialect has M3's name inside, whatever it was made from.
+static em_family family_of(const em_mmproj *mmproj) {
     const em_gguf *gguf = mmproj->files.shards;
-    em_family family = em_family_in_name(em_string_of(em_last_part(gguf->file.path)));
-    if (family == EM_FAMILY_UNKNOWN && mmproj->sizes.axes_apart)
-        family = em_family_in_name(em_gguf_string(gguf, "general.name"));
+    const em_family by_file_name = em_family_in_name(em_string_of(em_last_part(gguf->file.path)));
+    if (by_file_name != EM_FAMILY_UNKNOWN || !mmproj->sizes.axes_apart)
+        return by_file_name;
+    const em_family by_name = em_family_in_name(em_gguf_string(gguf, "general.name"));
+    return by_name != EM_FAMILY_UNKNOWN ? by_name : em_family_by_picture_size(gguf);
+}
+
+static emtri_status check_family(const em_mmproj *mmproj, em_family wanted, emtri_error *error) {
+    const em_family family = family_of(mmproj);
     if (!em_families_differ(family, wanted))
         return EMTRI_OK;
-    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: by its name this vision file is for %s, and the model is %s",
-                   gguf->file.path, em_family_name(family), em_family_name(wanted));
+    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: by its name or keys this vision file is for %s, and the model is %s",
+                   mmproj->files.shards->file.path, em_family_name(family), em_family_name(wanted));
 }
 
-static emtri_status try_file(search *self, const char *path, emtri_error *error) {
-    EM_TRY(em_mmproj_open(&self->found, path, self->text_width, self->options, error));
-    const emtri_status status = check_family(self->found, self->family, error);
+static emtri_status try_file(void *user, const char *path, emtri_error *error) {
+    const choice *self = user;
+    EM_TRY(em_mmproj_open(self->found, path, self->text_width, self->options, error));
+    const emtri_status status = check_family(*self->found, self->family, error);
     if (status != EMTRI_OK) {
-        em_mmproj_close(self->found);
-        self->found = NULL;
+        em_mmproj_close(*self->found);
+        *self->found = NULL;
     }
     return status;
-}
-
-static void search_folder(search *self, const char *folder) {
-    char **paths;
-    int count;
-    if (em_list_folder(folder, ".gguf", &paths, &count, NULL) != EMTRI_OK)
-        return;
-    for (char *path; !self->found && (path = take_best(paths, count, self));) {
-        emtri_error *refusal = self->refused_one ? NULL : &self->refusal;
-        self->refused_one |= try_file(self, path, refusal) != EMTRI_OK;
-        free(path);
-    }
-    for (int i = 0; i < count; i++)
-        free(paths[i]);
-    free(paths);
 }
 
 static emtri_status check_options(const emtri_file_options *options, emtri_error *error) {
@@ -134,15 +109,11 @@ emtri_status em_mmproj_choose(em_mmproj **mmproj, const char *model_path, int te
         return EMTRI_OK;
     if (options->mmproj_path)
         return open_named(mmproj, text_width, family, options, error);
-    search self = {.model_path = model_path, .text_width = text_width, .family = family, .options = options};
-    em_path folders[EM_MOST_NEAR_FOLDERS];
-    const int count = em_folders_near(model_path, folders);
-    for (int i = 0; i < count && !self.found; i++)
-        search_folder(&self, folders[i].text);
-    *mmproj = self.found;
-    if (self.refused_one && self.found)
-        em_warn(&options->observer, "%s; using %s", self.refusal.message, self.found->files.shards->file.path);
-    else if (self.refused_one)
-        em_warn(&options->observer, "%s; going on with text only (--no-mmproj silences this)", self.refusal.message);
+    em_search search = {merit, try_file, .user = &(choice){model_path, text_width, family, options, mmproj}};
+    EM_TRY(em_search_near(&search, model_path, error));
+    if (search.refused_one && *mmproj)
+        em_warn(&options->observer, "%s; using %s", search.refusal.message, (*mmproj)->files.shards->file.path);
+    else if (search.refused_one)
+        em_warn(&options->observer, "%s; going on with text only (--no-mmproj silences this)", search.refusal.message);
     return EMTRI_OK;
 }

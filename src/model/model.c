@@ -27,12 +27,25 @@ static emtri_status open_files(emtri_model *model, const char *path, const emtri
     return em_file_set_open(&model->side_files, &first, error);
 }
 
-// The file's own template says what the weights are. The user's counts only where that one does not tell.
-static em_family find_family(const em_gguf *metadata, const emtri_file_options *options) {
+// The user's template counts only where the file's own does not tell.
+static em_family family_by_template(const em_gguf *metadata, const emtri_file_options *options) {
     const em_family own = em_identify_template(em_gguf_string(metadata, "tokenizer.chat_template")).family;
     if (own != EM_FAMILY_UNKNOWN || !options->chat_template)
         return own;
     return em_identify_template(em_string_of(options->chat_template)).family;
+}
+
+// Either sign of M3.1-Flash counts: taken for M3, it would attend densely in its first layers without a word.
+static em_family find_family(const em_gguf *metadata, const emtri_file_options *options) {
+    const em_family by_template = family_by_template(metadata, options);
+    const em_family by_rope = em_family_by_rope(metadata);
+    if (em_families_differ(by_template, by_rope)) {
+        em_warn(&options->observer,
+                "%s has the RoPE base of %s and the chat template of %s; --chat-template-file gives another",
+                metadata->file.path, em_family_name(by_rope), em_family_name(by_template));
+        return EM_FAMILY_M31;
+    }
+    return by_template == EM_FAMILY_UNKNOWN ? by_rope : by_template;
 }
 
 static void count_type(emtri_model *model, const em_tensor *tensor) {

@@ -1,15 +1,18 @@
-// Where the files that were downloaded with a model lie.
+// Searching for a file that was downloaded with a model, such as its vision file or its draft.
 #pragma once
 
 #include "base/path.h"
 #include "base/util.h"
 
-enum { EM_MOST_NEAR_FOLDERS = 2 };
+typedef struct {
+    // Of two candidates in one folder, the one of the higher merit is tried first. Negative: it is none.
+    int (*merit)(void *user, const char *path);
+    emtri_status (*try_file)(void *user, const char *path, emtri_error *error);
+    void *user;
+    // Set by the search:
+    bool found, refused_one;
+    emtri_error refusal; // of the likeliest one
+} em_search;
 
-static inline const char *em_last_part(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-// The nearest comes first. It gives their number.
-int em_folders_near(const char *model_path, em_path folders[EM_MOST_NEAR_FOLDERS]);
+// Tries candidates, the nearest first, until one will do. It fails only for a lack of memory.
+emtri_status em_search_near(em_search *search, const char *model_path, emtri_error *error);

@@ -35,7 +35,7 @@ static emtri_status place_near(em_path *place, const char *model_path, const cha
     em_path folder;
     EM_TRY(em_path_resolve(&folder, em_path_parent(model_path).text, error));
     for (em_path above = folder; strcmp(above.text, "/") != 0; above = em_path_parent(above.text)) {
-        const char *last = strrchr(above.text, '/') + 1;
+        const char *last = em_last_part(above.text);
         const em_path repository = em_path_parent(above.text);
         if ((strcmp(last, "snapshots") == 0 || strcmp(last, "blobs") == 0) &&
             fnmatch("/models--*", strrchr(repository.text, '/'), 0) == 0)
@@ -82,6 +82,8 @@ emtri_status em_side_file_attach(emtri_model *model, emtri_error *error) {
             continue;
         emtri_error cause;
         const emtri_status status = bind_again(model, place->text, &cause);
+        if (status == EMTRI_ERROR_MEMORY)
+            return EM_OUT_OF_MEMORY(error);
         if (status != EMTRI_OK)
             em_set_error(error, "%s (delete this side file, and `emtri pull --indexer -m MODEL` writes it anew)",
                          cause.message);

@@ -124,7 +124,10 @@ def in_the_hubs_cache(source, folder):
 
 
 def with_settings_elsewhere(source, folder):
-    source.files["tokenizer_config.json"] = {"chat_template": TEMPLATE}
+    source.files["tokenizer_config.json"] = {
+        "chat_template": TEMPLATE,
+        "model_max_length": int(1e30),
+    }  # as transformers has it
     source.files["generation_config.json"] |= {"bos_token_id": 258, "eos_token_id": [259]}
     source.tensors["language_model.model.dspark.fc.weight"] = f32([[1]])
     path = source.write(folder / "source")

@@ -146,20 +146,31 @@ def test_a_token_file_as_editors_save_it_and_a_redirect_within_the_hub(hub, uplo
     assert TOKEN not in line
 
 
-def test_the_saved_token_goes_only_where_the_real_client_sends_it(hub, repository, monkeypatch):
-    def sent_with(**variables):
+def test_a_token_that_lies_about_goes_only_where_the_real_client_sends_it(hub, repository, monkeypatch):
+    def sent_with(*options, **variables):
         hub.requests.clear()
         with monkeypatch.context() as patch:
             for name, value in variables.items():
                 patch.setenv(name, value)
-            pulled(REPO)
+            pulled(REPO, *options)
         return {request.authorization for request in hub.requests}
 
     hub.cache.parent.mkdir(parents=True)
     (hub.cache.parent / "token").write_text(TOKEN)
     another_hub = {"MODEL_ENDPOINT": hub.url, "HF_ENDPOINT": hub.cdn_url}
-    assert sent_with(**another_hub) == sent_with(HF_HUB_DISABLE_IMPLICIT_TOKEN="1") == {None}
-    assert sent_with(MODEL_ENDPOINT=f"{hub.url}/") == sent_with(**another_hub, HF_TOKEN=TOKEN) == {f"Bearer {TOKEN}"}
+    assert sent_with(**another_hub) == sent_with(**another_hub, HF_TOKEN=TOKEN) == {None}
+    assert sent_with(HF_HUB_DISABLE_IMPLICIT_TOKEN="1") == {None}
+    assert sent_with(MODEL_ENDPOINT=f"{hub.url}/") == {f"Bearer {TOKEN}"}
+    assert sent_with("--hf-token", TOKEN, **another_hub) == {f"Bearer {TOKEN}"}
+
+
+def test_no_secret_reaches_a_message(hub, repository, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setenv("HF_ENDPOINT", hub.url.replace("//", "//someone:password@"))
+    for answer in (Answer(401, headers={"X-Error-Message": f"{TOKEN} has expired"}), Answer(200, b"<html>")):
+        hub.break_on(lambda _: True, lambda _, answer=answer: answer, times=1)
+        line = last_words(pull(SINGLE))
+        assert TOKEN not in line and "password" not in line
 
 
 @pytest.mark.parametrize(("location", "cause"), [("file://{folder}/other", "less safe"), ("?again", "redirected more")])

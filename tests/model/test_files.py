@@ -1,18 +1,22 @@
 """Dialects, split files, missing indexers, and files that must be refused."""
 
+import os
 import struct
+import subprocess
 
 import numpy as np
 import pytest
 
 from checkpoint import Checkpoint, random_checkpoint, random_tokens
 from gguf_writer import Tensor, write_gguf
-from program import emtri, evaluate, output_of, refusal, write_tokens
+from hollow_model import write_hollow_model
+from program import PROGRAM, emtri, evaluate, output_of, refusal, write_tokens
 from reference_model import assert_matches_reference
 
 TOKENS = random_tokens(100)
 EXACT_TOKENS = 48  # where the small model's attention turns sparse
-M31_TEMPLATE = "]<]minimax[>[ <mm:think> <model_id>"
+M3_TEMPLATE = "]<]minimax[>[ <mm:think>"
+M31_TEMPLATE = f"{M3_TEMPLATE} <model_id>"
 
 
 @pytest.fixture
@@ -70,8 +74,31 @@ def test_a_split_model_by_any_shard_or_its_folder(checkpoint, tmp_path):
         assert_runs_as(checkpoint, tmp_path, path)
 
 
+def test_names_and_links_as_people_make_them(checkpoint, tmp_path):
+    folder = tmp_path / "[Q4] *é? (1)"
+    folder.mkdir()
+    shards = [shard.rename(shard.with_name(shard.name.upper())) for shard in checkpoint.write_split(folder, 2)]
+    shards[1].symlink_to(shards[1].rename(tmp_path / "blob"))
+    (tmp_path / "latest.gguf").symlink_to(shards[1].relative_to(tmp_path))
+    (tmp_path / "current").symlink_to(tmp_path / "latest.gguf")
+    wanted = output_of("inspect", "model", "-m", shards[0])
+    assert "files         2," in wanted
+    for path in (shards[1], f"{folder}/", tmp_path / "latest.gguf", tmp_path / "current"):
+        assert output_of("inspect", "model", "-m", path) == wanted
+
+
+def test_a_shard_that_may_not_be_read(checkpoint, tmp_path):
+    shard = checkpoint.write_split(tmp_path, 2)[1]
+    shard.chmod(0)
+    as_any_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    result = subprocess.run([*as_any_user, PROGRAM, "inspect", "model", "-m", shard], capture_output=True, check=False)
+    assert (result.returncode, result.stderr.decode()) == (1, f"emtri: {shard}: Permission denied\n")
+
+
 def test_a_folder_must_hold_one_model(checkpoint, tmp_path):
     assert "no GGUF model" in refusal_to_load(tmp_path)
+    (tmp_path / "model.safetensors").touch()
+    assert "give it to `emtri convert`" in refusal_to_load(tmp_path)
     checkpoint.write(tmp_path / "Q4-imatrix.gguf")
     assert "sparse in 2 layers" in output_of("inspect", "model", "-m", tmp_path)
     checkpoint.write(tmp_path / "a.gguf")
@@ -107,6 +134,10 @@ def test_a_cut_off_download(checkpoint, kept, tmp_path):
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
         (b"<!DOCTYPE html><html>", "web page"),
+        (b"\xef\xbb\xbf\r\n<HTML>", "web page"),
+        (b'{"error":"Invalid credentials"}', "error message"),
+        (b"Entry not found", "error message"),
+        (struct.pack("<Q", 19) + b'{"__metadata__":{}}', "safetensors, not GGUF; give its folder to `emtri convert`"),
         (b"PK\3\4" + bytes(100), "not a GGUF file"),
         (b"GGUF" + struct.pack("<IQQ", 1, 0, 0), "version 1"),
         (b"GGUF" + struct.pack("<IQQ", 3, 1 << 60, 0), "damaged"),
@@ -224,7 +255,7 @@ def test_wrong_side_files(checkpoint, tmp_path):
     assert "lacks the indexer tensors of 1 layers" in refusal_to_load(model, "--indexer", partial)
 
 
-def test_m31_is_told_by_its_template_alone(tmp_path):
+def test_m31_of_other_sizes_is_told_by_its_template(tmp_path):
     checkpoint = random_checkpoint(first_sparse_layer=0, rope_base=1e7)
     stock = without_indexer_tensors(checkpoint, "blk.0.")
     assert_runs_as(stock, tmp_path, stock.write(tmp_path / "m3.gguf"))
@@ -235,3 +266,29 @@ def test_m31_is_told_by_its_template_alone(tmp_path):
     side = only_indexer(checkpoint, "blk.0.").write(tmp_path / "side.gguf")
     assert_runs_as(checkpoint, tmp_path, model, "--indexer", side)
     assert_runs_as(stock, tmp_path, model, "--dense-attention")
+
+
+@pytest.mark.parametrize(
+    ("rope_base", "template", "options", "family", "context"),
+    [
+        (1e7, "", [], "MiniMax-M3.1-Flash", 2048),
+        (1e7, "someone's own", [], "MiniMax-M3.1-Flash", 2048),
+        (1e7, M3_TEMPLATE, [], "MiniMax-M3.1-Flash", 2048),
+        (5e6, M31_TEMPLATE, [], "MiniMax-M3.1-Flash", 2048),
+        (5e6, "", [], "MiniMax-M3", 1 << 20),
+        (5e6, M3_TEMPLATE, ["--override-kv", "minimax-m3.rope.freq_base=float:1e7"], "MiniMax-M3", 1 << 20),
+    ],
+)
+def test_any_sign_of_m31_keeps_a_stock_file_where_it_is_exact(rope_base, template, options, family, context, tmp_path):
+    keys = {"tokenizer.chat_template": template}
+    model = write_hollow_model(tmp_path / "model.gguf", "q4", keys, rope_base=rope_base)
+    description = output_of("inspect", "model", "-m", model, *options)
+    assert f"family        {family}\n" in description
+    assert f"context       {context}\n" in description
+
+
+def test_m3_takes_no_first_indexers_from_a_side_file_without_keys(checkpoint, tmp_path):
+    checkpoint.metadata["tokenizer.chat_template"] = M3_TEMPLATE
+    side = only_indexer(random_checkpoint(first_sparse_layer=0), "blk.0.").write(tmp_path / "side.gguf")
+    line = refusal_to_load(checkpoint.write(tmp_path / "model.gguf"), "--indexer", side)
+    assert "another model's: MiniMax-M3 has none in layer 0" in line

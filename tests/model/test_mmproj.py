@@ -1,10 +1,14 @@
 """Vision files that must be refused when they are named, and passed over when they are only found."""
 
+import math
+
 import numpy as np
 import pytest
 
-from checkpoint import random_checkpoint
-from program import emtri, refusal
+from architecture import VisionSizes, vision_metadata, vision_shapes
+from checkpoint import SMALL, random_checkpoint
+from gguf_writer import TYPE_F32, Tensor, write_gguf
+from program import emtri, output_of, refusal
 from vision_checkpoint import random_vision_checkpoint
 
 
@@ -86,3 +90,19 @@ def test_the_other_models_file_is_passed_over(template, name, towers, chosen, tm
         named = emtri(*command, "--mmproj", next(tmp_path.glob("mmproj*")))
         assert doubt in found.stderr
         assert (named.returncode, doubt in named.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("template", "picture_side", "chosen"),
+    [(M3, 2016, "mmproj.gguf"), (M3, 672, "none"), (M31, 2016, "none"), (M31, 672, "mmproj.gguf")],
+)
+def test_a_file_without_a_name_is_told_by_its_picture_size(template, picture_side, chosen, tmp_path):
+    checkpoint = random_checkpoint()
+    checkpoint.metadata["tokenizer.chat_template"] = template
+    sizes = VisionSizes(text_width=SMALL.width)
+    holes = [(name, shape[::-1], 4 * math.prod(shape)) for name, shape in vision_shapes(sizes)]
+    keys = vision_metadata(sizes, "") | {"clip.vision.image_size": picture_side}
+    write_gguf(
+        tmp_path / "mmproj.gguf", keys, [Tensor(name, shape, TYPE_F32, size, [size]) for name, shape, size in holes]
+    )
+    assert f"vision        {chosen}\n" in output_of("inspect", "model", "-m", checkpoint.write(tmp_path / "model.gguf"))

@@ -4,6 +4,7 @@ API and redirects large files to the second, as the hub does to its CDN."""
 import hashlib
 import json
 import os
+import ssl
 import threading
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
@@ -99,7 +100,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
 
     def do_GET(self):
@@ -146,6 +147,13 @@ class Hub:
         server.server_activate()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         return server
+
+    def secure(self, server, certificate):
+        """Gives the new address of the API or the CDN, which speaks TLS from now on."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate)
+        server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+        return f"https://{LOOPBACK}:{server.server_port}"
 
     def close(self):
         for server in (self.api, self.cdn):

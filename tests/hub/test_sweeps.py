@@ -1,0 +1,60 @@
+"""Pulls with a fault at each site in turn: the cache holds nothing wrong, and the same command completes it."""
+
+import shutil
+
+import pytest
+from uploads import MMPROJ, QUICKLY, REPO, SHARDS, SPLIT, cached_files, folder_of, pulled
+
+from faults import Faults
+from program import output_of
+from released_checkpoint import random_release
+
+KINDS = ["memory", "full", "kill"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pulling_a_model(kind, hub, repository, tmp_path):
+    faults = Faults(kind, tmp_path)
+    for result in faults.sweep("pull", SPLIT, *QUICKLY, "--connections", 1):
+        if kind == "kill":
+            for headers in (tmp_path / "tmp").iterdir():
+                shutil.rmtree(headers)
+        found = cached_files(hub)
+        assert found == {*SHARDS, MMPROJ} or result.returncode != 0, faults.last_site()
+        if kind != "memory":
+            pulled(SPLIT, "--no-check")
+            assert cached_files(hub) == {*SHARDS, MMPROJ}
+            assert {path.name for path in (folder_of(hub) / "blobs").iterdir()} == {
+                repository.files[name].oid for name in {*SHARDS, MMPROJ}
+            }
+            assert {path.name: path.read_text() for path in (folder_of(hub) / "refs").iterdir()} == {
+                "main": repository.commit
+            }
+        shutil.rmtree(hub.cache, ignore_errors=True)
+    assert len(faults.strikes) >= 8
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pulling_indexers(kind, hub, tmp_path):
+    release = random_release("mxfp8", width=64, dense_width=64, expert_width=32, layers=2)
+    hub.publish(REPO, {path.name: path.read_bytes() for path in release.write(tmp_path / "checkpoint").iterdir()})
+    (tmp_path / "models").mkdir()
+    model = release.model.select(lambda name: "indexer" not in name).write(tmp_path / "models/model.gguf")
+    command = ["pull", "--indexer", "-m", model, REPO, "--connections", 1]
+
+    def take_side_files():
+        paths = [path for folder in ("models", "home") for path in (tmp_path / folder).rglob("emtri-*")]
+        found = [(path.name, path.read_bytes()) for path in paths]
+        for path in paths:
+            path.unlink()
+        return found
+
+    output_of(*command)
+    wanted = take_side_files()
+    assert len(wanted) == 1
+    faults = Faults(kind, tmp_path)
+    for result in faults.sweep(*command):
+        if kind == "kill":
+            output_of(*command)
+        assert take_side_files() in ([[], wanted] if result.returncode == 1 else [wanted]), faults.last_site()
+    assert len(faults.strikes) >= 4
