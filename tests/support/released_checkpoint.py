@@ -1,9 +1,13 @@
-"""Small checkpoints in the released safetensors layouts, each with the GGUF tensors that it stands for."""
+"""Small checkpoints in the released safetensors layouts, each with the GGUF tensors that it stands for.
+
+As a script, it writes a narrow one of 128 experts, each a tensor of its own: released_checkpoint.py FOLDER LAYERS"""
 
 import json
 import re
 import struct
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -257,3 +261,9 @@ def random_release(layout="bf16", **changes):
         "tokenizer_config.json": {"bos_token": "]~b]", "eos_token": {"content": "[e~["}},
     }
     return Released(files, tensors, model, tower)
+
+
+if __name__ == "__main__":
+    layers = int(sys.argv[2])
+    narrow = random_release(width=32, dense_width=32, expert_width=32, experts=128, layers=layers)
+    narrow.write(Path(sys.argv[1]), shard_count=layers)
