@@ -11,7 +11,7 @@ from byte_vocabulary import SMALLEST_SIZE, tokenizer_metadata
 from checkpoint import random_tokens
 from gguf_reader import GgufFile
 from program import evaluate, output_of, row_errors
-from released_checkpoint import TEMPLATE, TOWER, f32
+from released_checkpoint import TEMPLATE, TOWER, f32, move_tensors_past_4_gib
 
 FLASH = {"first_sparse_layer": 0, "rope_base": 1e7}
 LAYOUTS = [("bf16", {}), ("mxfp8", {}), ("nvidia", {}), ("flash", FLASH)]
@@ -135,7 +135,15 @@ def with_settings_elsewhere(source, folder):
     return path
 
 
-@pytest.mark.parametrize("write", [saved_by_transformers, saved_on_windows, in_the_hubs_cache, with_settings_elsewhere])
+def in_a_huge_shard(source, folder):
+    path = source.write(folder / "source")
+    move_tensors_past_4_gib(path / "model-0.safetensors")
+    return path
+
+
+@pytest.mark.parametrize(
+    "write", [saved_by_transformers, saved_on_windows, in_the_hubs_cache, with_settings_elsewhere, in_a_huge_shard]
+)
 def test_the_same_checkpoint_gives_the_same_bytes(tmp_path, write):
     for name, source in {"a": release().write(tmp_path / "a/source"), "b": write(release(), tmp_path / "b")}.items():
         convert(source, tmp_path / f"{name}.gguf", "--mmproj", tmp_path / f"{name}.mmproj")

@@ -10,10 +10,10 @@ import pytest
 from uploads import REPO, folder_of, last_words, pull, pulled
 
 from checkpoint import random_tokens
-from hub_server import Answer
+from hub_server import Answer, HollowFile
 from program import emtri, evaluate, output_of
 from reference_model import assert_matches_reference
-from released_checkpoint import LAYER, Stored, random_release
+from released_checkpoint import LAYER, Stored, move_tensors_past_4_gib, random_release
 
 M3, M31 = "MiniMaxAI/MiniMax-M3", "MiniMaxAI/MiniMax-M3.1-Flash"
 M3_TEMPLATE = "]<]minimax[>[ <mm:think>"
@@ -143,6 +143,15 @@ def test_a_damaged_side_file_is_named(model):
     line = last_words(emtri("inspect", "model", "-m", model))
     assert str(side) in line
     assert "delete this side file" in line
+
+
+def test_tensors_past_4_gib(hub, model, tmp_path):
+    shard = SOURCE.write(tmp_path / "checkpoint", 3) / "model-0.safetensors"
+    move_tensors_past_4_gib(shard)
+    hub.publish(M3, OFFICIAL[M3] | {shard.name: HollowFile(shard)})
+    repair(model)
+    assert_is_whole(SOURCE, model, tmp_path)
+    assert any(request.range.startswith("bytes=5368") for request in hub.requests if request.on_cdn)
 
 
 def test_passing_faults_and_a_server_without_ranges(hub, model, tmp_path):

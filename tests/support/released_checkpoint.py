@@ -205,6 +205,22 @@ def safetensors_bytes(tensors):
     return b"".join([struct.pack("<Q", len(text)), text, *(array.tobytes() for _, array in tensors.values())])
 
 
+def move_tensors_past_4_gib(shard):
+    """A hole comes before them, which takes no disk."""
+    hole_bytes = 5 << 30
+    data = shard.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:end])
+    del header["__metadata__"]
+    for entry in header.values():
+        entry["data_offsets"] = [offset + hole_bytes for offset in entry["data_offsets"]]
+    text = json.dumps(header).encode()
+    with shard.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.seek(file.tell() + hole_bytes)
+        file.write(data[end:])
+
+
 @dataclass
 class Released:
     files: dict  # JSON values by file name
