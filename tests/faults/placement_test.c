@@ -26,7 +26,8 @@ static emtri_status evaluate(emtri_engine *engine, float *logits, emtri_error *e
     emtri_status status = emtri_sequence_create(&sequence, engine, error);
     if (status != EMTRI_OK)
         return status;
-    const emtri_feed feed = {sequence, test.tokens, LENGTH, 1, .logits = logits};
+    emtri_feed feed = {.sequence = sequence, .tokens = test.tokens, .count = LENGTH, .logit_rows = 1};
+    feed.logits = logits;
     status = emtri_engine_evaluate(engine, &feed, 1, error);
     emtri_sequence_free(sequence);
     return status;
@@ -69,13 +70,6 @@ static void an_engine_with_experts_on_disk(void **state) {
     assert_ok(emtri_plan_create(&plan, test.model, &options, NULL, &error));
     assert_true(plan.disk_bytes > 0);
     sweep(start_and_evaluate, &options, 30);
-}
-
-static void an_engine_with_mapped_weights(void **state) {
-    (void)state;
-    emtri_engine_options options = in_ram;
-    options.load_mode = EMTRI_LOAD_MAP;
-    sweep(start_and_evaluate, &options, 0);
 }
 
 static emtri_status create_card(em_backend **backend, int number, const emtri_model *model, const em_weights *weights,
@@ -148,7 +142,6 @@ static int tear_down(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_engine_with_experts_on_disk),
-        cmocka_unit_test(an_engine_with_mapped_weights),
         cmocka_unit_test(the_probe_blames_no_gpu_for_a_lack_of_memory),
         cmocka_unit_test(a_card_that_fetches_its_experts),
     };

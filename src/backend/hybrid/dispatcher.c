@@ -84,7 +84,7 @@ static void dispatch_on_cpu(em_dispatcher *self, em_step step) {
     const bool any_order = step.row_count * self->host->model->sizes.experts_used <= EM_UNORDERED_CHOICES;
     request(self, step.layer, any_order ? 0 : count, count);
     cpu->steps->begin_experts(cpu, step);
-    cpu->steps->add_experts(cpu, step, NULL, 0);
+    cpu->steps->add_experts(cpu, step, self->taken, 0);
     compute_on_cpu(self, step, count);
     if (uses_nearly_all(self, step, count) && step.layer + 1 < self->end_layer)
         em_store_read_ahead(self->host->store, step.layer + 1);
