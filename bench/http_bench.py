@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time each HTTP API on loopback, with models of next to no arithmetic, and print a Markdown table.
 
-A time is the best of a few, from a request's first byte to its answer's last, on a connection that is kept alive.
+A time is the best of a few, from a request's first byte to its answer's last, on a connection that was used before.
 Requests are encoded beforehand and answers checked afterwards, so that this client is not what is timed."""
 
 import argparse
@@ -17,15 +17,16 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from dialects import as_messages, as_responses
 from server_bench import llama_server
-from server_process import LOOPBACK, Client, Server
 from workloads import THIN, Json, Writer, tokenizer_keys
 
 from architecture import model_metadata, tensor_shapes
 from gguf_writer import write_gguf
+from server_process import LOOPBACK, Client, Server
 from synth_gguf import random_tensor
 
 # A row's first two cells, and a function for its seconds at each size.
@@ -41,8 +42,8 @@ APIS: dict[str, tuple[str, Callable[[Json], Json]]] = {
 MODES = {"plain": False, "streamed": True}
 MODELS = Path(__file__).parents[1] / "models"
 FLAGS = ["-t", "1", "-np", "1", "-c", "131072"]
-REPETITIONS, ENOUGH_SECONDS = 5, 0.4
-TOKEN_COUNTS = [16, 160]
+MOST_REPETITIONS, ENOUGH_SECONDS = 10, 0.25
+TOKEN_COUNTS, TOKEN_ROUNDS = [8, 80], 8
 LONG_TOKEN = "abcdefgh" * 16
 NORMAL_TOKEN = 1
 PICTURE_BYTES = 100_000
@@ -67,29 +68,45 @@ def read_answer(connection: socket.socket) -> bytearray:
     return answer
 
 
-def timed(
-    client: Client, path: str, body: Json, *, zipped: bool = False, warm: bool = False, at_least: int = 0
-) -> Callable[[], float]:
-    """With `warm`, a first request fills the cache. The answer must have `at_least` so many bytes."""
+def encode(path: str, body: Json, zipped: bool = False) -> bytes:
+    data = json.dumps(body, ensure_ascii=False).encode()
+    data, encoding = (gzip.compress(data), "Content-Encoding: gzip\r\n") if zipped else (data, "")
+    head = f"POST {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nContent-Type: application/json\r\n{encoding}"
+    return f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data
 
-    def measure() -> float:
-        data = json.dumps(body, ensure_ascii=False).encode()
-        data, encoding = (gzip.compress(data), "Content-Encoding: gzip\r\n") if zipped else (data, "")
-        head = f"POST {path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nContent-Type: application/json\r\n{encoding}"
-        request = f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data
+
+def request_seconds(client: Client, request: bytes, at_least: int = 0) -> float:
+    """The answer must have `at_least` so many bytes."""
+    with socket.create_connection((LOOPBACK, client.port), client.timeout) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.sendall(f"GET /health HTTP/1.1\r\nHost: {LOOPBACK}\r\n\r\n".encode())
+        read_answer(connection)
+        start = time.perf_counter()
+        connection.sendall(request)
+        answer = read_answer(connection)
+        seconds = time.perf_counter() - start
+    if not answer.startswith(b"HTTP/1.1 200") or b'"error":{' in answer or len(answer) < at_least:
+        raise RuntimeError(f"the answer ends in {bytes(answer[-300:])!r}")
+    return seconds
+
+
+def timed(client: Client, path: str, body: Json, zipped: bool = False, at_least: int = 0) -> Callable[[], float]:
+    def best_seconds() -> float:
+        request = encode(path, body, zipped)
         times: list[float] = []
-        with socket.create_connection((LOOPBACK, client.port), client.timeout) as connection:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while len(times) < REPETITIONS and sum(times[warm:]) < ENOUGH_SECONDS:
-                start = time.perf_counter()
-                connection.sendall(request)
-                answer = read_answer(connection)
-                times.append(time.perf_counter() - start)
-                if not answer.startswith(b"HTTP/1.1 200") or b'"error":{' in answer or len(answer) < at_least:
-                    raise RuntimeError(f"{path} answered {bytes(answer[-300:])!r}")
+        while len(times) < MOST_REPETITIONS and sum(times) < ENOUGH_SECONDS:
+            times.append(request_seconds(client, request, at_least))
         return min(times)
 
-    return measure
+    return best_seconds
+
+
+def timed_when_cached(client: Client, path: str, body: Json, zipped: bool = False) -> Callable[[], float]:
+    def best_seconds() -> float:
+        request_seconds(client, encode(path, body, zipped))
+        return timed(client, path, body, zipped)()
+
+    return best_seconds
 
 
 # ---- The cases ----
@@ -103,8 +120,8 @@ def request_rows(client: Client, folder: Path) -> Iterator[Row]:
     for api, (path, spell) in apis.items():
         for mode, stream in MODES.items():
             bodies = [spell(chat) | one_token | {"stream": stream} for chat in chats]
-            yield f"Cached request, {api}, {mode} | {sizes}", [timed(client, path, b, warm=True) for b in bodies]
-    cases = [timed(client, CHAT, chat | one_token, zipped=True, warm=True) for chat in chats]
+            yield f"Cached request, {api}, {mode} | {sizes}", [timed_when_cached(client, path, b) for b in bodies]
+    cases = [timed_when_cached(client, CHAT, chat | one_token, zipped=True) for chat in chats]
     yield f"Cached request, chat completions, gzip | {sizes}", cases
 
 
@@ -120,25 +137,48 @@ def text_rows(client: Client, folder: Path) -> Iterator[Row]:
     yield "detokenize | 0.7 MB / 7 MB", [timed(client, "/detokenize", {"tokens": tokens * n}) for n in (1, 10)]
 
 
-def token_rows(client: Client, step_seconds: float) -> Iterator[Row]:
+def step_seconds(*bench_command: object) -> float:
+    """The best of `emtri bench` or llama-bench, which draw no tokens."""
+    flags = ["-t", 1, "-p", 0, "-n", max(TOKEN_COUNTS), "-r", 2, "-o", "json"]
+    output = subprocess.run(list(map(str, [*bench_command, *flags])), capture_output=True, check=True).stdout
+    (row,) = json.loads(output)
+    return 1 / float(row.get("best_ts") or max(row["samples_ts"]))
+
+
+def token_rows(client: Client, bench_command: list[object]) -> Iterator[Row]:
     chat = {"messages": [{"role": "system", "content": "Go"}, {"role": "user", "content": "on"}], "tools": []}
     schema = {"type": "array", "items": {"type": "integer"}, "minItems": max(TOKEN_COUNTS)}
     answer_format = {"type": "json_schema", "json_schema": {"name": "list", "schema": schema}}
-    cases = {api: (path, spell(chat)) for api, (path, spell) in APIS.items()} | {
+    cases: dict[str, tuple[str, Json]] = {api: (path, spell(chat)) for api, (path, spell) in APIS.items()}
+    cases |= {
         "completions": (COMPLETIONS, {"prompt": "Go on"}),
         "with 20 logprobs": (CHAT, chat | {"logprobs": True, "top_logprobs": 20}),
         "with a JSON schema": (CHAT, chat | {"response_format": answer_format}),
     }
     common = {"stream": True, "ignore_eos": True, "seed": 1, "chat_template_kwargs": {"enable_thinking": False}}
 
-    def cost(path: str, body: Json, count: int) -> Callable[[], float]:
-        first, all_ = (timed(client, path, body | {"max_tokens": n, "max_output_tokens": n}) for n in (1, count + 1))
-        return lambda: (all_() - first()) / count - step_seconds
+    requests = {
+        (name, count): encode(path, body | common | {"max_tokens": count + 1, "max_output_tokens": count + 1})
+        for name, (path, body) in cases.items()
+        for count in (0, *TOKEN_COUNTS)
+    }
+    timers = {key: partial(request_seconds, client, request) for key, request in requests.items()}
+    timers["step", 1] = partial(step_seconds, *bench_command)
 
+    @cache
+    def best() -> dict[tuple[str, int], float]:
+        """In turns, since the step's speed drifts by more than what is sought."""
+        rounds = [{key: timer() for key, timer in timers.items()} for _ in range(TOKEN_ROUNDS)]
+        return {key: min(times[key] for times in rounds) for key in timers}
+
+    def cost(name: str, count: int) -> float:
+        return (best()[name, count] - best()[name, 0]) / count - best()["step", 1]
+
+    yield "The engine's step | 1 token", [lambda: best()["step", 1]]
     sizes = " / ".join(map(str, TOKEN_COUNTS))
-    for name, (path, body) in cases.items():
-        costs = [cost(path, body | common, count) for count in TOKEN_COUNTS]
-        yield f"A streamed token, less the engine's step, {name} | {sizes} tokens", costs
+    for name in cases:
+        costs: list[Callable[[], float]] = [partial(cost, name, count) for count in TOKEN_COUNTS]
+        yield f"A streamed token, less that step, {name} | {sizes} tokens", costs
 
 
 def argument_rows(client: Client) -> Iterator[Row]:
@@ -160,7 +200,7 @@ def picture_rows(client: Client) -> Iterator[Row]:
     files = (base64.b64encode(picture + random.Random(seed).randbytes(PICTURE_BYTES)).decode() for seed in range(200))
     parts = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{file}"}} for file in files]
     bodies = [{"messages": [{"role": "user", "content": parts[:count]}], "max_tokens": 1} for count in (20, 200)]
-    yield "Cached pictures of 100 KB | 20 / 200", [timed(client, CHAT, body, warm=True) for body in bodies]
+    yield "Cached pictures of 100 KB | 20 / 200", [timed_when_cached(client, CHAT, body) for body in bodies]
 
 
 # ---- The servers ----
@@ -180,14 +220,6 @@ def write_long_token_model(path: Path) -> Path:
     return path
 
 
-def step_seconds(*bench_command: object) -> float:
-    """The best of `emtri bench` or llama-bench, which draw no tokens."""
-    flags = ["-t", 1, "-p", 0, "-n", min(TOKEN_COUNTS), "-d", max(TOKEN_COUNTS) // 2, "-r", 20, "-o", "json"]
-    output = subprocess.run(list(map(str, [*bench_command, *flags])), capture_output=True, check=True).stdout
-    (row,) = json.loads(output)
-    return 1 / float(row.get("best_ts") or max(row["samples_ts"]))
-
-
 def measure(rows: Iterable[Row], only: str, may_refuse: bool = False) -> Figures:
     def seconds(case: Callable[[], float]) -> float:
         try:
@@ -200,19 +232,19 @@ def measure(rows: Iterable[Row], only: str, may_refuse: bool = False) -> Figures
     return {name: list(map(seconds, cases)) for name, cases in rows if re.search(only, name)}
 
 
-def thin_model_rows(client: Client, folder: Path, start_seconds: float, step: float) -> Iterator[Row]:
+def thin_model_rows(client: Client, folder: Path, start_seconds: float, bench_command: list[object]) -> Iterator[Row]:
     yield "Start until ready | once", [lambda: start_seconds]
-    yield from token_rows(client, step)
+    yield from token_rows(client, bench_command)
     yield from request_rows(client, folder)
     yield from text_rows(client, folder)
 
 
 def measure_emtri(args: argparse.Namespace, scratch: Path) -> Figures:
     model = args.folder / "thin.gguf"
-    step = step_seconds(args.emtri, "bench", "-m", model)
+    bench = [args.emtri, "bench", "-m", model]
     start = time.perf_counter()
     with Server("-m", model, *FLAGS, "--draft", "none", program=args.emtri) as server:
-        figures = measure(thin_model_rows(server, args.folder, time.perf_counter() - start, step), args.only)
+        figures = measure(thin_model_rows(server, args.folder, time.perf_counter() - start, bench), args.only)
     model = write_long_token_model(scratch / "long-token.gguf")
     with Server("-m", model, *FLAGS, "--draft", "none", program=args.emtri) as server:
         figures |= measure(argument_rows(server), args.only)
@@ -222,10 +254,10 @@ def measure_emtri(args: argparse.Namespace, scratch: Path) -> Figures:
 
 def measure_llama(args: argparse.Namespace, scratch: Path) -> Figures:
     model = args.folder / "thin.gguf"
-    step = step_seconds(args.llama_server.with_name("llama-bench"), "-m", model, "-fa", "on")
+    bench = [args.llama_server.with_name("llama-bench"), "-m", model, "-fa", "on"]
     start = time.perf_counter()
     with llama_server([str(args.llama_server), "-m", str(model), *FLAGS, "-fa", "on"], scratch) as server:
-        rows = thin_model_rows(server, args.folder, time.perf_counter() - start, step)
+        rows = thin_model_rows(server, args.folder, time.perf_counter() - start, bench)
         return measure(rows, args.only, may_refuse=True)
 
 
