@@ -43,7 +43,7 @@ MODES = {"plain": False, "streamed": True}
 MODELS = Path(__file__).parents[1] / "models"
 FLAGS = ["-t", "1", "-np", "1", "-c", "131072"]
 MOST_REPETITIONS, ENOUGH_SECONDS = 10, 0.25
-TOKEN_COUNTS, TOKEN_ROUNDS = [8, 80], 8
+TOKEN_COUNTS, TOKEN_ROUNDS = [8, 80], 5
 LONG_TOKEN = "abcdefgh" * 16
 NORMAL_TOKEN = 1
 PICTURE_BYTES = 100_000
@@ -139,13 +139,13 @@ def text_rows(client: Client, folder: Path) -> Iterator[Row]:
 
 def step_seconds(*bench_command: object) -> float:
     """The best of `emtri bench` or llama-bench, which draw no tokens."""
-    flags = ["-t", 1, "-p", 0, "-n", max(TOKEN_COUNTS), "-r", 2, "-o", "json"]
+    flags = ["-t", 1, "-p", 0, "-n", max(TOKEN_COUNTS), "-r", MOST_REPETITIONS, "-o", "json"]
     output = subprocess.run(list(map(str, [*bench_command, *flags])), capture_output=True, check=True).stdout
     (row,) = json.loads(output)
     return 1 / float(row.get("best_ts") or max(row["samples_ts"]))
 
 
-def token_rows(client: Client, bench_command: list[object]) -> Iterator[Row]:
+def token_rows(client: Client, label: str, step: Callable[[], float]) -> Iterator[Row]:
     chat = {"messages": [{"role": "system", "content": "Go"}, {"role": "user", "content": "on"}], "tools": []}
     schema = {"type": "array", "items": {"type": "integer"}, "minItems": max(TOKEN_COUNTS)}
     answer_format = {"type": "json_schema", "json_schema": {"name": "list", "schema": schema}}
@@ -162,23 +162,20 @@ def token_rows(client: Client, bench_command: list[object]) -> Iterator[Row]:
         for name, (path, body) in cases.items()
         for count in (0, *TOKEN_COUNTS)
     }
-    timers = {key: partial(request_seconds, client, request) for key, request in requests.items()}
-    timers["step", 1] = partial(step_seconds, *bench_command)
 
     @cache
     def best() -> dict[tuple[str, int], float]:
         """In turns, since the step's speed drifts by more than what is sought."""
-        rounds = [{key: timer() for key, timer in timers.items()} for _ in range(TOKEN_ROUNDS)]
-        return {key: min(times[key] for times in rounds) for key in timers}
+        rounds = [{key: request_seconds(client, data) for key, data in requests.items()} for _ in range(TOKEN_ROUNDS)]
+        return {key: min(times[key] for times in rounds) for key in requests}
 
     def cost(name: str, count: int) -> float:
-        return (best()[name, count] - best()[name, 0]) / count - best()["step", 1]
+        return (best()[name, count] - best()[name, 0]) / count - step()
 
-    yield "The engine's step | 1 token", [lambda: best()["step", 1]]
     sizes = " / ".join(map(str, TOKEN_COUNTS))
     for name in cases:
         costs: list[Callable[[], float]] = [partial(cost, name, count) for count in TOKEN_COUNTS]
-        yield f"A streamed token, less that step, {name} | {sizes} tokens", costs
+        yield f"A streamed token, {label}, {name} | {sizes} tokens", costs
 
 
 def argument_rows(client: Client) -> Iterator[Row]:
@@ -234,7 +231,9 @@ def measure(rows: Iterable[Row], only: str, may_refuse: bool = False) -> Figures
 
 def thin_model_rows(client: Client, folder: Path, start_seconds: float, bench_command: list[object]) -> Iterator[Row]:
     yield "Start until ready | once", [lambda: start_seconds]
-    yield from token_rows(client, bench_command)
+    step = cache(partial(step_seconds, *bench_command))
+    yield "The engine's step | 1 token", [step]
+    yield from token_rows(client, "less that step", step)
     yield from request_rows(client, folder)
     yield from text_rows(client, folder)
 
@@ -247,6 +246,8 @@ def measure_emtri(args: argparse.Namespace, scratch: Path) -> Figures:
         figures = measure(thin_model_rows(server, args.folder, time.perf_counter() - start, bench), args.only)
     model = write_long_token_model(scratch / "long-token.gguf")
     with Server("-m", model, *FLAGS, "--draft", "none", program=args.emtri) as server:
+        # Without the cost of a large vocabulary, the server's own share is not lost in noise.
+        figures |= measure(token_rows(server, "small vocabulary, with its step", lambda: 0), args.only)
         figures |= measure(argument_rows(server), args.only)
     with Server(*FLAGS, "--image-min-tokens", 4, "--image-max-tokens", 4, program=args.emtri) as server:
         return figures | measure(picture_rows(server), args.only)
