@@ -211,6 +211,28 @@ static void any_output_parses_alike_however_it_is_cut(void **state) {
     json_decref(tools);
 }
 
+static void an_input_from_an_editor_reads_as_a_clean_one(void **state) {
+    (void)state;
+    static const char input[] = "\xEF\xBB\xBF{\r\n  \"output\": \"é\"\r\n}";
+    emtri_error error;
+    char *result;
+    assert_ok(emtri_parse_reply(input, strlen(input), &result, &error));
+    assert_contains(result, "\"content\": \"é\"");
+    emtri_free(result);
+}
+
+static void a_strict_tool_with_a_wrong_schema_is_still_parsed(void **state) {
+    (void)state;
+    static const char input[] =
+        "{\"tools\": [{\"name\": \"f\", \"strict\": true, \"parameters\": {\"type\": \"dict\"}}],"
+        " \"output\": \"" TAG("invoke name=f") ELEMENT("a", "1") TAG("/invoke") "\"}";
+    emtri_error error;
+    char *result;
+    assert_ok(emtri_parse_reply(input, strlen(input), &result, &error));
+    assert_contains(result, "\"arguments\": {\"a\": 1}");
+    emtri_free(result);
+}
+
 static void a_wrong_input_is_refused(void **state) {
     (void)state;
     static const char *const cases[][2] = {{"[]", "\"output\""},
@@ -237,6 +259,8 @@ int main(void) {
         cmocka_unit_test(a_cut_call_has_streamed_its_strings_and_stays_open),
         cmocka_unit_test(nesting_past_the_limit_leaves_the_call_open),
         cmocka_unit_test(any_output_parses_alike_however_it_is_cut),
+        cmocka_unit_test(an_input_from_an_editor_reads_as_a_clean_one),
+        cmocka_unit_test(a_strict_tool_with_a_wrong_schema_is_still_parsed),
         cmocka_unit_test(a_wrong_input_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,7 @@
 import schema_seeds
 from schema_seeds import BEGIN_CALL, CASES, END_CALL, call, seed
 
-MAX_BYTES = 2048
+MAX_BYTES = 1024
 RUNS = 6_000
 WORDS = schema_seeds.WORDS
 
