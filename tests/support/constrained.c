@@ -210,8 +210,12 @@ void constrained_wander(constrained *reply, uint64_t *random) {
 
 static void mask_and_perhaps_check(constrained *reply, uint64_t *random) {
     mask(reply);
-    if (em_random_next(random) % STEPS_PER_CHECK == 0)
-        assert_banned_are_refused(reply);
+    if (em_random_next(random) % STEPS_PER_CHECK > 0)
+        return;
+    assert_banned_are_refused(reply);
+    int32_t foreseen[EMTRI_MAX_DRAFT_TOKENS];
+    if (em_constraint_foresee(reply->constraint, foreseen, EMTRI_MAX_DRAFT_TOKENS) > 0)
+        assert_true(is_allowed(reply, foreseen[0]));
 }
 
 // Most text needs no mask to tell that it is allowed.

@@ -31,7 +31,7 @@ bool constrained_write(constrained *reply, em_string text);
 // On the way it checks that the mask and em_constraint_accept agree on every text token.
 void constrained_wander(constrained *reply, uint64_t *random);
 // Writes `text`, with a random token in the place of a banned one, up to the fourth of those. Then it tries to end
-// within `closing_steps`. It makes the same checks, though not at every token. True if the end token was drawn.
+// within `closing_steps`. Now and then it makes the same check, and that a foreseen token is allowed. True if it ended.
 bool constrained_steer(constrained *reply, em_string text, int closing_steps, uint64_t *random);
 
 // What emtri_parse_reply makes of an output. The caller owns it.
