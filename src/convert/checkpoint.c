@@ -1,6 +1,7 @@
 #include "convert/checkpoint.h"
 
 #include "base/path.h"
+#include "format/impostor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -55,6 +56,7 @@ static emtri_status open_shard(em_checkpoint_shard *shard, const char *folder, c
     EM_TRY(em_path_format(&path, error, "%s/%s", folder, name));
     if (!em_exists(path.text))
         return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the shard is missing; finish the download", path.text);
+    EM_TRY(em_refuse_unfinished(path.text, error));
     const em_file *file = &shard->file;
     EM_TRY(em_file_open(&shard->file, path.text, error));
     EM_TRY(em_safetensors_parse(&shard->header, (em_string){(const char *)file->data, file->bytes}, file->path, error));

@@ -144,6 +144,7 @@ static emtri_status read_header(em_gguf *gguf, emtri_error *error) {
 
 emtri_status em_gguf_open(em_gguf *gguf, const char *path, emtri_error *error) {
     *gguf = (em_gguf){0};
+    EM_TRY(em_refuse_unfinished(path, error));
     EM_TRY(em_file_open(&gguf->file, path, error));
     emtri_status status = read_header(gguf, error);
     if (status != EMTRI_OK)

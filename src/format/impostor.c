@@ -1,6 +1,7 @@
 #include "format/impostor.h"
 
-#include "base/error.h"
+#include "base/file.h"
+#include "base/path.h"
 #include "base/scan.h"
 
 #include <strings.h>
@@ -33,4 +34,12 @@ emtri_status em_refuse_impostor(em_string start, const char *label, emtri_error 
             return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: this is %s", label, impostors[i].what);
     }
     return EMTRI_OK;
+}
+
+emtri_status em_refuse_unfinished(const char *path, emtri_error *error) {
+    em_path control;
+    if (em_path_format(&control, NULL, "%s.aria2", path) != EMTRI_OK || !em_exists(control.text))
+        return EMTRI_OK;
+    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: aria2 has not finished this download, since %s is still there", path,
+                   em_last_part(control.text));
 }

@@ -39,14 +39,13 @@ static em_family family_by_template(const em_gguf *metadata, const emtri_file_op
 static em_family find_family(const em_gguf *metadata, const emtri_file_options *options) {
     const em_family by_template = family_by_template(metadata, options);
     const em_family by_rope = em_family_by_rope(metadata);
-    if (em_families_differ(by_template, by_rope)) {
-        if (!options->chat_template)
-            em_warn(&options->observer,
-                    "%s has the RoPE base of %s and the chat template of %s; --chat-template-file gives another",
-                    metadata->file.path, em_family_name(by_rope), em_family_name(by_template));
-        return EM_FAMILY_M31;
-    }
-    return by_template == EM_FAMILY_UNKNOWN ? by_rope : by_template;
+    if (!em_families_differ(by_template, by_rope))
+        return by_template == EM_FAMILY_UNKNOWN ? by_rope : by_template;
+    if (!options->chat_template)
+        em_warn(&options->observer,
+                "%s has the RoPE base of %s and the chat template of %s; --chat-template-file gives another",
+                metadata->file.path, em_family_name(by_rope), em_family_name(by_template));
+    return EM_FAMILY_M31;
 }
 
 static void count_type(emtri_model *model, const em_tensor *tensor) {

@@ -131,6 +131,12 @@ def test_usage(tmp_path, options, cause):
     assert cause in refused("source", tmp_path, *options, status=2)
 
 
+def test_a_shard_that_aria2_is_still_filling(tmp_path):
+    source = release().write(tmp_path / "source")
+    (source / "model-1.safetensors.aria2").touch()
+    assert "model-1.safetensors: aria2 has not finished" in refused(source, tmp_path)
+
+
 def test_sources_that_are_none(tmp_path):
     assert "name the output" in refusal("convert", "source", status=2)
     assert "name a source" in refusal("convert", "-o", tmp_path / "model.gguf", status=2)

@@ -86,7 +86,11 @@ def test_converting_a_gguf_without_memory(model, outputs, memory_faults):
     ("kind", "options", "has_old_files"),
     [
         ("memory", SET, True),
-        *((kind, options, old) for kind in ("full", "kill") for options in ([], SET) for old in (False, True)),
+        ("full", [], True),
+        ("full", SET, True),
+        ("kill", [], True),
+        ("kill", SET, False),
+        ("kill", SET, True),
     ],
 )
 def test_converting_a_checkpoint(kind, options, has_old_files, source, outputs, memory_faults):

@@ -9,19 +9,22 @@ from faults import Faults
 from program import output_of
 from released_checkpoint import random_release
 
-KINDS = ["memory", "full", "kill"]
+
+@pytest.fixture(scope="module", params=["memory", "full", "kill"])
+def faults(request, tmp_path_factory):
+    """Both kinds of pull share many of their sites."""
+    return Faults(request.param, tmp_path_factory.mktemp("ledger"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_pulling_a_model(kind, hub, repository, tmp_path):
-    faults = Faults(kind, tmp_path)
+def test_pulling_a_model(faults, hub, repository, tmp_path):
+    earlier_strikes = len(faults.strikes)
     for result in faults.sweep("pull", SPLIT, *QUICKLY, "--connections", 1):
-        if kind == "kill":
+        if faults.kind == "kill":
             for headers in (tmp_path / "tmp").iterdir():
                 shutil.rmtree(headers)
         found = cached_files(hub)
         assert found == {*SHARDS, MMPROJ} or result.returncode != 0, faults.last_site()
-        if kind != "memory":
+        if faults.kind != "memory":
             pulled(SPLIT, "--no-check")
             assert cached_files(hub) == {*SHARDS, MMPROJ}
             assert {path.name for path in (folder_of(hub) / "blobs").iterdir()} == {
@@ -31,11 +34,10 @@ def test_pulling_a_model(kind, hub, repository, tmp_path):
                 "main": repository.commit
             }
         shutil.rmtree(hub.cache, ignore_errors=True)
-    assert len(faults.strikes) >= 8
+    assert len(faults.strikes) > earlier_strikes
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_pulling_indexers(kind, hub, tmp_path):
+def test_pulling_indexers(faults, hub, tmp_path):
     release = random_release("mxfp8", width=64, dense_width=64, expert_width=32, layers=2)
     hub.publish(REPO, {path.name: path.read_bytes() for path in release.write(tmp_path / "checkpoint").iterdir()})
     (tmp_path / "models").mkdir()
@@ -52,9 +54,9 @@ def test_pulling_indexers(kind, hub, tmp_path):
     output_of(*command)
     wanted = take_side_files()
     assert len(wanted) == 1
-    faults = Faults(kind, tmp_path)
+    earlier_strikes = len(faults.strikes)
     for result in faults.sweep(*command):
-        if kind == "kill":
+        if faults.kind == "kill":
             output_of(*command)
         assert take_side_files() in ([[], wanted] if result.returncode == 1 else [wanted]), faults.last_site()
-    assert len(faults.strikes) >= 4
+    assert len(faults.strikes) > earlier_strikes

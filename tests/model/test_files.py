@@ -113,6 +113,12 @@ def test_a_missing_shard_is_named(checkpoint, lost, tmp_path):
     assert f"{shards[lost]}: shard {lost + 1} is missing" in refusal_to_load(shards[lost - 1])
 
 
+def test_a_shard_that_aria2_is_still_filling(checkpoint, tmp_path):
+    shard = checkpoint.write_split(tmp_path, 2)[1]
+    shard.with_suffix(".gguf.aria2").touch()
+    assert f"{shard}: aria2 has not finished" in refusal_to_load(tmp_path)
+
+
 def test_a_shard_in_the_wrong_place_or_renamed(checkpoint, tmp_path):
     shards = checkpoint.write_split(tmp_path, 3)
     shards[2].write_bytes(shards[1].read_bytes())
