@@ -11,12 +11,13 @@ from program import emtri, output_of
 from released_checkpoint import random_release
 from vision_checkpoint import random_vision_checkpoint
 
-SET = ["--split-max-size", "1M", "--mmproj", "outputs/mmproj.gguf"]
+SMALLEST = {"layers": 1, "dense_layers": 0, "heads": 1, "kv_heads": 1, "experts": 2, "expert_width": 64}
+SET = ["--split-max-size", "250K", "--mmproj", "outputs/mmproj.gguf"]
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    release = random_release("nvidia", dense_width=64, expert_width=64, layers=2)
+    release = random_release("nvidia", **SMALLEST)
     return release.write(tmp_path_factory.mktemp("checkpoint") / "source")
 
 
