@@ -115,6 +115,27 @@ static void a_turn_is_recalled_only_after_its_own_picture_and_never_for_one(void
     em_turn_memory_free(memory);
 }
 
+static void decoded_media_are_reused_only_within_their_scope(void **state) {
+    (void)state;
+    emtri_error error;
+    emtri_media_loader *loader;
+    assert_ok(emtri_media_loader_create(&loader, model, NULL, &error));
+    const struct {
+        const char *scope;
+        int decoded;
+    } loads[] = {{NULL, 1}, {"", 1}, {"one", 2}, {"two", 3}, {"one", 3}};
+    for (size_t i = 0; i < EM_COUNT(loads); i++) {
+        emtri_conversation *conversation =
+            parse_request("{'messages':[{'role':'user','content':[{'type':'image','data':"
+                          "'R0lGODlhAQABAIAAAAAAAAAAACwAAAAAAQABAAACAkQBADs='}]}]}");
+        const emtri_media_options options = {.cache_scope = loads[i].scope};
+        assert_ok(emtri_conversation_load_media(conversation, loader, &options, NULL, &error));
+        assert_int_equal(emtri_media_loader_read_stats(loader).decoded, loads[i].decoded);
+        emtri_conversation_free(conversation);
+    }
+    emtri_media_loader_free(loader);
+}
+
 static void wrong_calls_are_refused(void **state) {
     (void)state;
     emtri_error error;
@@ -135,6 +156,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sequence_keeps_the_same_picture_and_not_another),
         cmocka_unit_test(a_turn_is_recalled_only_after_its_own_picture_and_never_for_one),
+        cmocka_unit_test(decoded_media_are_reused_only_within_their_scope),
         cmocka_unit_test(wrong_calls_are_refused),
     };
     return cmocka_run_group_tests(tests, open_model, close_model);
