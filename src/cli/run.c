@@ -184,12 +184,18 @@ static const char *argument_of(const char *line, const char *command) {
     return line + length + strspn(line + length, " ");
 }
 
+static bool is_command(const char *line, const char *command) {
+    const char *argument = argument_of(line, command);
+    return argument && !*argument;
+}
+
 static int take_line(session *chat, const char *line) {
     const char *picture = argument_of(line, "/image");
     const char *video = argument_of(line, "/video");
     if (picture || video)
         return attach_typed_path(chat, video ? EMTRI_MEDIA_VIDEO : EMTRI_MEDIA_PICTURE, video ? video : picture);
-    return *line || chat->open_calls || chat->attached.count ? take_turn(chat, line) : EXIT_SUCCESS;
+    const bool is_blank = !line[strspn(line, " \t\n")];
+    return !is_blank || chat->open_calls || chat->attached.count ? take_turn(chat, line) : EXIT_SUCCESS;
 }
 
 static int hold_chat(session *chat) {
@@ -203,9 +209,9 @@ static int hold_chat(session *chat) {
     for (;;) {
         const char *line;
         EM_PROCEED(em_read_entry(&chat->lines, chat->open_calls ? "result> " : "> ", &line));
-        if (!line || strcmp(line, "/exit") == 0)
+        if (!line || is_command(line, "/exit"))
             return EXIT_SUCCESS;
-        if (strcmp(line, "/clear") == 0) {
+        if (is_command(line, "/clear")) {
             em_clear_attachments(&chat->attached);
             EM_PROCEED(start_conversation(chat));
         } else if (take_line(chat, line) == EXIT_FAILURE && !on_terminal) {

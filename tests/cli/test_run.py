@@ -32,7 +32,7 @@ def test_the_demo_calls_tools_and_answers_from_their_results():
 
 
 def test_a_chat_evaluates_only_what_is_new_until_it_is_cleared(model):
-    result = emtri("run", "-m", model, "-n", 3, *ONLY_X, stdin=b"one\r\n\ntwo\\\nlines\n/clear\nthree\n/exit\nfour\n")
+    result = emtri("run", "-m", model, "-n", 3, *ONLY_X, stdin=b"one\r\n \ntwo\\\nlines\n/clear \nthree\n/exit\nfour\n")
     assert result.stdout == b"xxx\n" * 3
     first, second, third = (
         tuple(map(int, pair)) for pair in re.findall(rb"(\d+) prompt tokens \((\d+) ", result.stderr)
@@ -74,6 +74,11 @@ def test_ctrl_c_ends_a_piped_chat(model):
     assert (process.returncode, notes.count(b"generated")) == (130, 1)
 
 
+def notes_of(result):
+    """Without the progress that a slow machine shows."""
+    return [line for line in result.stderr.decode().splitlines() if not line.endswith(" %")]
+
+
 @pytest.mark.parametrize(
     ("ending", "last_words"),
     [
@@ -84,9 +89,9 @@ def test_ctrl_c_ends_a_piped_chat(model):
 )
 def test_a_broken_stream_ends_an_endless_chat(model, ending, last_words):
     result = shell(f'yes | "$@" {ending}', "run", "-m", model, *ONLY_X)
-    assert (result.returncode, result.stderr.decode()) == (1, f"emtri: {last_words}\n")
+    assert (result.returncode, notes_of(result)) == (1, [f"emtri: {last_words}"])
 
 
 def test_a_reader_that_leaves_ends_the_answer_quietly(model):
     result = shell('"$@" | head -c 3; exit ${PIPESTATUS[0]}', "run", "-m", model, "-p", "Hi", *ONLY_X)
-    assert (result.returncode, result.stdout, result.stderr) == (128 + signal.SIGPIPE, b"xxx", b"")
+    assert (result.returncode, result.stdout, notes_of(result)) == (128 + signal.SIGPIPE, b"xxx", [])

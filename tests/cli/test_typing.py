@@ -82,7 +82,7 @@ def test_ctrl_c_stops_the_answer_and_not_the_chat(model):
 
 def test_the_models_escape_characters_do_not_reach_a_terminal(model):
     terminal = Terminal("run", "-m", model, "-p", "Hi", "-n", 3, "--thinking", "disabled", "--logit-bias", "27+100")
-    assert terminal.read_until("generated").startswith("\ufffd" * 3)
+    assert "\ufffd" * 3 + "\r\n" in terminal.read_until("generated")
     assert terminal.exit_status() == 0
 
 

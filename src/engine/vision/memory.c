@@ -76,7 +76,7 @@ static emtri_status take_memory(em_tower *tower, emtri_error *error) {
     tower->staging_memory = em_allocate(staging_bytes(mmproj));
     if (!block || !tower->staging_memory)
         return EM_FAIL(error, EMTRI_ERROR_MEMORY,
-                       "cannot get %.2f GB for encoding pictures; lower --image-max-tokens, or use --no-mmproj",
+                       "cannot get %.2f GB of memory for pictures; lower --image-max-tokens, or use --no-mmproj",
                        (double)(buffer_bytes(mmproj) + staging_bytes(mmproj)) / 1e9);
     lay_out_buffers(&tower->buffers, mmproj, block);
     lay_out_staging(&tower->staging, mmproj, tower->staging_memory);
