@@ -101,11 +101,11 @@ def tokens(bench: Bench) -> Iterator[Row]:
         notes = bench.call(*bench.run, "-p", "Hi", "-n", count)
         return 1 / float(re.findall(r"generated at ([\d.]+)/s", notes)[-1])
 
-    counts = (50, 500)
+    counts = (30, 300)
     options = ["-t", 1, "-p", 0, "-n", ",".join(map(str, counts)), "-d", 150, "-r", REPEATS, "-o", "json"]
     rows, _ = json.JSONDecoder().raw_decode(bench.call("bench", *bench.model, *options))
-    yield "a step of `bench`, 50 tokens", [1 / row["best_ts"] for row in rows]
-    yield "a token of `run`, of 50", [min(run_step(count) for _ in range(REPEATS)) for count in counts]
+    yield "a step of `bench`, of 30", [1 / row["best_ts"] for row in rows]
+    yield "a token of `run`, of 30", [min(run_step(count) for _ in range(REPEATS)) for count in counts]
 
 
 def turns(bench: Bench) -> Iterator[Row]:

@@ -18,7 +18,7 @@ int em_refuse_unreadable(const char *path);
 int em_append_input(em_input *input, const char *bytes, size_t count, const char *path);
 int em_read_input(em_input *input, const char *path);
 
-// Refuses what is not UTF-8, or has a NUL. The message counts lines from `first_line`.
+// Refuses what is not UTF-8, or has a NUL before the one at its end. The message counts lines from `first_line`.
 int em_check_text(const char *text, size_t length, const char *name, size_t first_line);
 // Takes away what editors add: a byte order mark, the CR of each CRLF, and a final newline.
 void em_tidy_text(em_input *input);
