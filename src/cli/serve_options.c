@@ -164,11 +164,8 @@ const em_option em_llama_server_options[] = {
 
 static int read_key_file(const char *path) {
     EM_PROCEED(em_read_text_input(&key_file, path));
-    // In UTF-16, a NUL would end the first key after one letter.
-    if (strlen(key_file.data) != key_file.length)
-        return EM_FAILURE("%s: the file has NUL bytes; save it as UTF-8", path);
-    return add_some_items(&(em_option){.names = path, .target = &keys}, key_file.data, true) ? EXIT_SUCCESS
-                                                                                             : EXIT_USAGE;
+    const em_option source = {.names = path, .target = &keys};
+    return add_some_items(&source, key_file.data, true) ? EXIT_SUCCESS : EXIT_USAGE;
 }
 
 // With llama-server's variables too, a server that took its place is never open by surprise.

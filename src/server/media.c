@@ -23,6 +23,7 @@ bool em_load_media(em_exchange *exchange, const emtri_request *request) {
     em_problem *problem = &exchange->problem;
     emtri_media_options options = server->media;
     options.context = emtri_service_describe(exchange->server->service)->context;
+    options.cache_scope = request->reply.cache_scope;
     options.observer = (emtri_observer){log_warning, is_still_wanted, exchange};
     int tokens;
     const emtri_status status =

@@ -21,7 +21,7 @@ typedef struct {
     int timeout_seconds; // a connection that is silent for this long is closed
     float ping_seconds;  // a waiting client hears something this often
     emtri_request_options defaults;
-    emtri_media_options media; // the server sets its context and its observer
+    emtri_media_options media; // the server sets its context, cache scope and observer
     emtri_media_loader *loader;
     const emtri_model_info *model;
     const emtri_vocabulary *vocabulary;

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from scripts import CHAT, COMPLETIONS, MESSAGES, PATHS, reciting, request_for
 
+from media_files import data_url
 from server_process import LOOPBACK, Server, wait_until
 
 MIB = 1 << 20
@@ -90,6 +91,15 @@ def test_keys_and_salts_share_no_cache(guarded, path):
     scopes = [("first", path), ("second", path), ("first", f"{path} 2")]
     for expected in False, True:
         assert [is_cached(guarded, path, key, cache_salt=salt) for key, salt in scopes] == [expected] * len(scopes)
+
+
+def test_keys_share_no_decoded_pictures():
+    picture = (Path(__file__).parents[2] / "models/demo-picture.png").read_bytes()
+    body = request_for(CHAT, [{"type": "image_url", "image_url": {"url": data_url(picture)}}])
+    with Server("-t", 1, "--api-key", "first,second") as server:
+        for key in "first", "second", "first":
+            assert server.request(f"{CHAT}/input_tokens", body, {"x-api-key": key}).status == 200
+        assert b"\nemtri:media_decoded_total 2\n" in server.request("/metrics", headers={"x-api-key": "first"}).body
 
 
 def test_stored_pages_stay_with_their_key(random_model, tmp_path):
