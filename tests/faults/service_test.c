@@ -101,7 +101,7 @@ static int open_model(void **state) {
     (void)state;
     emtri_error error;
     // Fewer pages to move.
-    const char *overrides[] = {"minimax-m3.attention.indexer.block_size=int:128"};
+    const char *overrides[] = {"minimax-m3.attention.indexer.block_size=int:64"};
     const emtri_file_options options = {.overrides = overrides, .override_count = 1};
     assert_ok(emtri_model_open(&model, random_model_path(0), &options, &error));
     assert_ok(emtri_vocabulary_open(&vocabulary, random_model_path(0), NULL, &error));

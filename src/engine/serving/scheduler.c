@@ -92,12 +92,11 @@ static emtri_status start(em_scheduler *scheduler, const emtri_model *model, con
 
 emtri_status em_scheduler_create(em_scheduler **scheduler, const emtri_model *model,
                                  const emtri_service_options *options, emtri_error *error) {
-    static const emtri_service_options defaults;
     *scheduler = malloc(sizeof **scheduler);
     if (!*scheduler)
         return EM_OUT_OF_MEMORY(error);
     **scheduler = (em_scheduler){.bell = EM_BELL_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
-    const emtri_status status = start(*scheduler, model, options ? options : &defaults, error);
+    const emtri_status status = start(*scheduler, model, options, error);
     if (status != EMTRI_OK) {
         em_scheduler_free(*scheduler);
         *scheduler = NULL;
