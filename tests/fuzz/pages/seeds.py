@@ -1,7 +1,7 @@
 import struct
 
 MAX_BYTES = 1024
-RUNS = 3_000
+RUNS = 10_000
 WORDS = [b"EMTRIPGE", b"EMTRITRN", struct.pack("<QQ", 1, 2), struct.pack("<i", -2)]
 
 # As in target.c.
