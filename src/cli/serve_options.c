@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MIB = 1 << 20, NO_LIMIT = -1, NOT_GIVEN = -2 };
+enum { MIB = 1 << 20, NO_LIMIT = -1, NOT_GIVEN = -2, MAX_LIST_KIB = 256 };
 
 static const char *host = "127.0.0.1";
 static int port = 8080;
@@ -60,15 +60,18 @@ static bool add_some_items(const em_option *option, char *text, bool is_file) {
     return list->count > count;
 }
 
-// The list keeps a copy, to the program's end.
+// The list points into a copy of the text.
 static bool read_comma_list(const em_option *option, const char *text) {
-    char *copy = strdup(text);
-    if (!copy)
-        exit(EM_FAILURE("out of memory"));
-    const bool added = add_some_items(option, copy, false);
-    if (!added)
-        free(copy);
-    return added;
+    static char copies[MAX_LIST_KIB << 10];
+    static size_t used;
+    const size_t bytes = strlen(text) + 1;
+    if (bytes > sizeof copies - used) {
+        em_note("%s is too long; all lists together may have %d KiB", option->names, MAX_LIST_KIB);
+        return false;
+    }
+    char *copy = memcpy(copies + used, text, bytes);
+    used += bytes;
+    return add_some_items(option, copy, false);
 }
 
 // Every user of the machine can read a process's arguments, so the keys are blotted out there.
