@@ -65,8 +65,8 @@ static const json_t *find_list(const em_config *config, const layer_list *list) 
 // 0 or 1, or -1 for anything else.
 static int layer_flag(const em_config *config, const layer_list *list, int layer) {
     const json_t *entry = json_array_get(find_list(config, list), (size_t)layer);
-    if (json_is_integer(entry))
-        return json_integer_value(entry) == 0 ? 0 : json_integer_value(entry) == 1 ? 1 : -1;
+    if (json_is_number(entry))
+        return json_number_value(entry) == 0 ? 0 : json_number_value(entry) == 1 ? 1 : -1;
     const em_string word = em_json_string(entry);
     return em_string_is(word, list->off_word) ? 0 : em_string_is(word, list->on_word) ? 1 : -1;
 }

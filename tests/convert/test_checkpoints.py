@@ -129,6 +129,7 @@ def with_settings_elsewhere(source, folder):
         "model_max_length": int(1e30),
     }  # as transformers has it
     source.files["generation_config.json"] |= {"bos_token_id": 258, "eos_token_id": [259]}
+    source.text_config["moe_layer_freq"] = [0.0, 1.0, 1.0]
     source.tensors["language_model.model.dspark.fc.weight"] = f32([[1]])
     path = source.write(folder / "source")
     (path / "chat_template.jinja").unlink()

@@ -7,7 +7,7 @@ from file_bundle import bundle
 from released_checkpoint import random_release
 
 MAX_BYTES = 24_000
-RUNS = 2500
+RUNS = 4000
 WORDS = [
     *(b'"F32"', b'"F16"', b'"BF16"', b'"U8"', b'"F8_E4M3"', b'"F8_E8M0"', b"_packed", b"_scale_inv", b"_scale_2"),
     *(b"null", b"true", b"-1", b"1e39", b"2147483648", b"9223372036854775807", b"1" + b"0" * 30, b"\\u0000", b"../"),
