@@ -178,6 +178,13 @@ def test_a_history_of_pictures_is_decoded_and_evaluated_once(server):
     assert second["usage"]["prompt_tokens_details"]["cached_tokens"] >= first["usage"]["total_tokens"] - 1
 
 
+def test_a_picture_is_known_only_within_its_scope(server):
+    before = server.metrics()["emtri:media_decoded_total"]
+    for salt in "one", "two", "one":
+        server.call(CHAT, asking(picture(data_url(PNG))) | {"cache_salt": salt, "max_tokens": 1})
+    assert server.metrics()["emtri:media_decoded_total"] == before + 2
+
+
 def test_a_file_that_changes_is_read_again(server, folder):
     for data in PNG, OTHER_PNG:
         (folder / "screen.png").write_bytes(data)
