@@ -14,6 +14,7 @@ import random
 import re
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +22,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from dialects import as_messages, as_responses
-from server_bench import llama_server
+from server_bench import llama_server, note
 from workloads import THIN, Json, Writer, tokenizer_keys
 
 from architecture import model_metadata, tensor_shapes
@@ -76,7 +77,7 @@ def encode(path: str, body: Json, zipped: bool = False) -> bytes:
 
 
 def request_seconds(client: Client, request: bytes, at_least: int = 0) -> float:
-    """The answer must have `at_least` so many bytes."""
+    """NaN for a refusal, or for an answer of under `at_least` bytes."""
     with socket.create_connection((LOOPBACK, client.port), client.timeout) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.sendall(f"GET /health HTTP/1.1\r\nHost: {LOOPBACK}\r\n\r\n".encode())
@@ -86,8 +87,13 @@ def request_seconds(client: Client, request: bytes, at_least: int = 0) -> float:
         answer = read_answer(connection)
         seconds = time.perf_counter() - start
     if not answer.startswith(b"HTTP/1.1 200") or b'"error":{' in answer or len(answer) < at_least:
-        raise RuntimeError(f"the answer ends in {bytes(answer[-300:])!r}")
+        note(f"an answer ends in {bytes(answer[-300:])!r}")
+        return math.nan
     return seconds
+
+
+def best_of(times: list[float]) -> float:
+    return math.nan if any(map(math.isnan, times)) else min(times)
 
 
 def timed(client: Client, path: str, body: Json, zipped: bool = False, at_least: int = 0) -> Callable[[], float]:
@@ -96,7 +102,7 @@ def timed(client: Client, path: str, body: Json, zipped: bool = False, at_least:
         times: list[float] = []
         while len(times) < MOST_REPETITIONS and sum(times) < ENOUGH_SECONDS:
             times.append(request_seconds(client, request, at_least))
-        return min(times)
+        return best_of(times)
 
     return best_seconds
 
@@ -167,7 +173,7 @@ def token_rows(client: Client, label: str, step: Callable[[], float]) -> Iterato
     def best() -> dict[tuple[str, int], float]:
         """In turns, since the step's speed drifts by more than what is sought."""
         rounds = [{key: request_seconds(client, data) for key, data in requests.items()} for _ in range(TOKEN_ROUNDS)]
-        return {key: min(times[key] for times in rounds) for key in requests}
+        return {key: best_of([times[key] for times in rounds]) for key in requests}
 
     def cost(name: str, count: int) -> float:
         return (best()[name, count] - best()[name, 0]) / count - step()
@@ -217,16 +223,8 @@ def write_long_token_model(path: Path) -> Path:
     return path
 
 
-def measure(rows: Iterable[Row], only: str, may_refuse: bool = False) -> Figures:
-    def seconds(case: Callable[[], float]) -> float:
-        try:
-            return case()
-        except RuntimeError:
-            if may_refuse:
-                return math.nan
-            raise
-
-    return {name: list(map(seconds, cases)) for name, cases in rows if re.search(only, name)}
+def measure(rows: Iterable[Row], only: str) -> Figures:
+    return {name: [seconds() for seconds in cases] for name, cases in rows if re.search(only, name)}
 
 
 def thin_model_rows(client: Client, folder: Path, start_seconds: float, bench_command: list[object]) -> Iterator[Row]:
@@ -259,7 +257,7 @@ def measure_llama(args: argparse.Namespace, scratch: Path) -> Figures:
     start = time.perf_counter()
     with llama_server([str(args.llama_server), "-m", str(model), *FLAGS, "-fa", "on"], scratch) as server:
         rows = thin_model_rows(server, args.folder, time.perf_counter() - start, bench)
-        return measure(rows, args.only, may_refuse=True)
+        return measure(rows, args.only)
 
 
 def print_table(columns: dict[str, Figures]) -> None:
@@ -276,7 +274,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("emtri", type=Path)
     parser.add_argument("folder", type=Path, help="what workloads.py wrote")
-    parser.add_argument("--llama-server", type=Path, help="also time this one, which takes minutes")
+    parser.add_argument(
+        "--llama-server", type=Path, help="also time this one, which takes minutes for the long prompts"
+    )
     parser.add_argument("--only", default="", help="a regular expression that chooses rows")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="emtri-http-bench-") as scratch:
@@ -284,6 +284,8 @@ def main() -> None:
         if args.llama_server:
             columns["llama-server"] = measure_llama(args, Path(scratch))
     print_table(columns)
+    if any(math.isnan(seconds) for times in columns["Emtri"].values() for seconds in times):
+        sys.exit("Emtri refused a request")
 
 
 if __name__ == "__main__":
