@@ -281,7 +281,8 @@ static emtri_status read_text(reader *in, json_t **value) {
 emtri_status em_json_parse_counted(json_t **value, em_string text, const char *what, size_t *values,
                                    emtri_error *error) {
     *value = NULL;
-    reader in = {.text = em_without_bom(text), .values = values, .what = what, .error = error};
+    reader in = {.text = em_without_bom(text), .what = what, .error = error};
+    in.values = values;
     const emtri_status status = read_text(&in, value);
     em_buffer_free(&in.scratch);
     if (status != EMTRI_OK) {
