@@ -136,8 +136,7 @@ static int close_model(void **state) {
 }
 
 // Losing the turn is a miss. True if nothing at all was lost.
-static bool check_sequel(const char *folder) {
-    const answer heard = ask_once(folder, sequel);
+static bool check_sequel(answer heard) {
     const bool recalled = heard.summary.prompt_tokens == recalled_answer.summary.prompt_tokens;
     assert_same(&heard, recalled ? &recalled_answer : &rendered_answer);
     return recalled && heard.summary.reused_tokens >= recalled_answer.summary.reused_tokens;
@@ -146,7 +145,7 @@ static bool check_sequel(const char *folder) {
 static bool check_conversation(const char *folder) {
     const answer heard = ask_once(folder, opening);
     assert_same(&heard, &first_answer);
-    return check_sequel(folder);
+    return check_sequel(ask_once(folder, sequel));
 }
 
 static void assert_no_drafts(const char *folder) {
@@ -171,14 +170,31 @@ static void delete_the_turn(const char *folder) {
     free(paths);
 }
 
-static void each_allocation_fails(void **state) {
-    assert_true(check_conversation(*state));
+static void sweep_the_start(const char *folder) {
     do {
         failures_allowed = 1;
         arm_fault(FAULT_MEMORY);
-        emtri_service_free(start(*state));
+        emtri_service_free(start(folder));
     } while (disarm_fault());
+}
 
+static void sweep_requests(const char *folder) {
+    emtri_service *service = start(folder);
+    do {
+        failures_allowed = 1;
+        arm_fault(FAULT_MEMORY);
+        const answer heard = ask(service, opening);
+        assert_same(&heard, &first_answer);
+        check_sequel(ask(service, sequel));
+    } while (disarm_fault());
+    emtri_service_free(service);
+}
+
+// The two cheaper sweeps leave few sites for the rounds that restart.
+static void each_allocation_fails(void **state) {
+    assert_true(check_conversation(*state));
+    sweep_the_start(*state);
+    sweep_requests(*state);
     for (bool struck = true; struck;) {
         delete_the_turn(*state);
         failures_allowed = 1;
@@ -265,7 +281,7 @@ static void the_process_is_killed_at_each_write(void **state) {
     int kills = 0;
     for (bool killed = true; killed; kills += killed) {
         killed = is_killed(folder, ledger);
-        assert_true(check_sequel(folder) || killed);
+        assert_true(check_sequel(ask_once(folder, sequel)) || killed);
         assert_no_drafts(folder);
         assert_true(check_conversation(folder));
         delete_the_turn(folder);
