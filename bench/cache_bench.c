@@ -118,6 +118,7 @@ static void time_requests(void) {
 
 // ---- Inside the scheduler's thread ----
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the scheduler gives the signature
 static bool give_token(void *user, float *logits, int32_t *token) {
     (void)logits;
     *token = (int32_t)(em_random_next(user) % model->sizes.vocabulary);
