@@ -23,7 +23,7 @@ from reference_model import reference
 from server_process import Server
 
 GEOMETRY = {"layers": 1, "dense_layers": 0, "first_sparse_layer": 0, "width": 32, "heads": 1, "kv_heads": 1}
-GEOMETRY |= {"rotated_width": 32, "block_tokens": 128, "chosen_blocks": 16, "rope_base": 5e6}
+GEOMETRY |= {"rotated_width": 32, "block_tokens": 128, "chosen_blocks": 16}
 NO_SCAN = ["--override-kv", "minimax-m3.attention.indexer.local_blocks=int:16"]
 PARTS, CHECKED_ROWS = 8, 32
 

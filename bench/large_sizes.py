@@ -31,9 +31,9 @@ def fill_large_planes(folder: Path) -> None:
     """In float32, a layer's keys pass 2^31 bytes just beyond the trained context. The cache is random."""
     checkpoint = random_checkpoint(layers=1, first_sparse_layer=0, context=2 * DEPTH, **RELEASED_ATTENTION)
     model = checkpoint.write(folder / "wide.gguf")
-    for way in ([], ["--exact"]):
+    for way in (["--cache-type-k", "f16"], ["--exact"]):
         rows = json.loads(output_of("bench", "-m", model, "-d", DEPTH, "-p", 0, "-n", 4, "-r", 1, "-o", "json", *way))
-        print(f"{' '.join(way) or 'default'}: {rows[0]['avg_ts']:.1f} tokens a second at a depth of {DEPTH:,}")
+        print(f"{' '.join(way)}: {rows[0]['avg_ts']:.1f} tokens a second at a depth of {DEPTH:,}")
 
 
 def main() -> None:
