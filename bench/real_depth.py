@@ -3,7 +3,8 @@
 usage: PYTHONPATH=tools:tests/support python3 bench/real_depth.py VOCABULARY.gguf [PROMPT_TOKENS]
 
 A float one goes through `eval --exact`, against the formulas in numpy. One of every quantised type, in shards, goes
-through `serve`, against `eval --exact`, which takes most of the time.
+through `serve`, against `eval --exact`, which takes most of the time. With a prompt shorter than the default of
+2,200 tokens, fewer blocks are chosen, so that attention is still sparse at its end.
 """
 
 import sys
@@ -131,7 +132,8 @@ def main() -> None:
         folder = Path(name)
         check_exact_path(folder)
         tensors = [mixed_tensor(name, shape) for name, shape in tensor_shapes(SIZES)]
-        model = write_shards(folder, model_metadata(SIZES, "narrow") | keys, tensors, SHARDS)[0]
+        sizes = replace(SIZES, chosen_blocks=int(np.clip(length // SIZES.block_tokens, 1, SIZES.chosen_blocks)))
+        model = write_shards(folder, model_metadata(sizes, "narrow") | keys, tensors, SHARDS)[0]
         conversations = converse(model, folder / "cache", length)
         judge(folder, model, conversations, ids_by_spelling(keys["tokenizer.ggml.tokens"]))
 

@@ -12,8 +12,10 @@ static int broken_input_count;
 // A copy of the best table, to be broken.
 static em_kernels fresh_table(void) {
     em_kernels_best(&sound);
-    if (!sound.attention)
+    if (!sound.attention) {
         skip();
+        return sound;
+    }
     attention = *sound.attention;
     screen = *attention.screen;
     attention.screen = &screen;
