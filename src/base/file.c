@@ -69,7 +69,7 @@ static void drop_range(const em_file *file, uint64_t offset, size_t bytes) {
 #endif
 }
 
-emtri_status em_file_read_once(const em_file *file, uint64_t offset, size_t bytes, void *out, emtri_error *error) {
+emtri_status em_file_read(const em_file *file, uint64_t offset, size_t bytes, void *out, emtri_error *error) {
     for (size_t done = 0; done < bytes;) {
         ssize_t got = pread(file->descriptor, (uint8_t *)out + done, bytes - done, (off_t)(offset + done));
         if (got == 0)
@@ -78,6 +78,11 @@ emtri_status em_file_read_once(const em_file *file, uint64_t offset, size_t byte
             return fail_with_errno(file->path, error);
         done += (size_t)EM_MAX(got, 0);
     }
+    return EMTRI_OK;
+}
+
+emtri_status em_file_read_once(const em_file *file, uint64_t offset, size_t bytes, void *out, emtri_error *error) {
+    EM_TRY(em_file_read(file, offset, bytes, out, error));
     drop_range(file, offset, bytes);
     return EMTRI_OK;
 }

@@ -14,7 +14,9 @@ emtri_status em_file_open(em_file *file, const char *path, emtri_error *error);
 // Does nothing to a zeroed file.
 void em_file_close(em_file *file);
 
-// Copies a range and drops it from the page cache, so that it is never in memory twice. Thread-safe.
+// Copies a range. Thread-safe.
+emtri_status em_file_read(const em_file *file, uint64_t offset, size_t bytes, void *out, emtri_error *error);
+// The same, but drops it from the page cache, so that it is never in memory twice.
 emtri_status em_file_read_once(const em_file *file, uint64_t offset, size_t bytes, void *out, emtri_error *error);
 // Drops what the system read ahead around such ranges.
 void em_file_drop_cache(const em_file *file);

@@ -30,18 +30,19 @@ static em_family choose_format(const em_gguf *gguf, const emtri_file_options *op
     const em_string source =
         options->chat_template ? em_string_of(options->chat_template) : em_gguf_string(gguf, "tokenizer.chat_template");
     if (source.length == 0 && !options->chat_template)
-        return EM_FAMILY_M3;
+        return em_family_by_rope(gguf);
     const char *origin = options->chat_template ? "given for" : "in";
     const em_template_identity identity = em_identify_template(source);
+    const em_family family = identity.family == EM_FAMILY_UNKNOWN ? em_family_by_rope(gguf) : identity.family;
     if (identity.family == EM_FAMILY_UNKNOWN)
         em_warn(&options->observer, "the chat template %s %s is unknown (it begins \"%.*s\"); using %s's format",
-                origin, gguf->file.path, EM_SHOW(first_line(source)), em_family_name(identity.family));
+                origin, gguf->file.path, EM_SHOW(first_line(source)), em_family_name(family));
     else if (!identity.released)
         em_warn(&options->observer,
                 "the chat template %s %s is an edited form of %s's; using the released format, so the edits are not "
                 "applied",
-                origin, gguf->file.path, em_family_name(identity.family));
-    return identity.family;
+                origin, gguf->file.path, em_family_name(family));
+    return family;
 }
 
 static emtri_status read_tokens(emtri_vocabulary *vocabulary, const em_gguf *gguf, emtri_error *error) {

@@ -119,7 +119,7 @@ static emtri_status hash_file(XXH3_state_t *hash, const em_file *file, emtri_err
     emtri_status status = block ? EMTRI_OK : EM_OUT_OF_MEMORY(error);
     for (uint64_t offset = 0; offset < file->bytes && status == EMTRI_OK; offset += HASH_BLOCK_BYTES) {
         const size_t length = EM_MIN(file->bytes - offset, HASH_BLOCK_BYTES);
-        status = em_file_read_once(file, offset, length, block, error);
+        status = em_file_read(file, offset, length, block, error);
         if (status == EMTRI_OK)
             XXH3_128bits_update(hash, block, length);
     }

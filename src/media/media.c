@@ -60,7 +60,7 @@ emtri_status em_read_picture_file(em_buffer *bytes, const em_file *file, emtri_e
         return EM_OUT_OF_MEMORY(error);
     bytes->length = file->bytes;
     bytes->data[bytes->length] = '\0';
-    return em_file_read_once(file, 0, bytes->length, bytes->data, error);
+    return em_file_read(file, 0, bytes->length, bytes->data, error);
 }
 
 static emtri_status decode_picture_file(em_raster *picture, const em_file *file, emtri_error *error) {

@@ -293,6 +293,15 @@ def test_any_sign_of_m31_keeps_a_stock_file_where_it_is_exact(rope_base, templat
     assert f"context       {context}\n" in description
 
 
+@pytest.mark.parametrize("template", ["", "someone's own"])
+@pytest.mark.parametrize(("rope_base", "identity"), [(5e6, "MiniMax-M3,"), (1e7, "MiniMax-M3.1,")])
+def test_without_a_known_template_the_rope_base_chooses_the_prompt(rope_base, identity, template, tmp_path):
+    keys = {"tokenizer.chat_template": template}
+    model = write_hollow_model(tmp_path / "model.gguf", "q4", keys, rope_base=rope_base)
+    body = b'{"messages": [{"role": "user", "content": "Hi"}]}'
+    assert identity in output_of("inspect", "prompt", "-m", model, stdin=body)
+
+
 def test_m3_takes_no_first_indexers_from_a_side_file_without_keys(checkpoint, tmp_path):
     checkpoint.metadata["tokenizer.chat_template"] = M3_TEMPLATE
     side = only_indexer(random_checkpoint(first_sparse_layer=0), "blk.0.").write(tmp_path / "side.gguf")
