@@ -5,19 +5,13 @@
 #include "base/memory.h"
 #include "base/util.h"
 #include "support/random_blocks.h"
+#include "support/thread_clock.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { COLUMNS = 6144, STRIP_ROWS = 128, MEMORY_BYTES = 256 << 20, REPEATS = 5, TIMED_PRODUCTS = 1 << 27 };
 static const int input_counts[] = {1, 2, 4, 8, 16, EM_STRIP_INPUTS};
-
-static double thread_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 // Billions of multiply-adds a second, at best. The strips follow each other through the first `strips` in `memory`.
 static double measure(const em_type_kernels *kernel, em_strip strip, const uint8_t *memory, size_t strips) {

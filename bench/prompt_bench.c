@@ -4,12 +4,12 @@
 // the best of a few runs.
 #include "base/buffer.h"
 #include "support/check.h"
+#include "support/thread_clock.h"
 
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { OPENINGS = 3, MOST_RUNS = 20, ENOUGH_MILLISECONDS = 300 };
 
@@ -44,15 +44,9 @@ typedef struct {
     int token_count;
 } timing;
 
-static double cpu_milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
 // Lowers `*best` to the time since `*start`, and starts anew.
 static void take_lap(double *best, double *start) {
-    const double now = cpu_milliseconds();
+    const double now = thread_milliseconds();
     *best = fmin(*best, now - *start);
     *start = now;
 }
@@ -63,7 +57,7 @@ static void run_once(timing *best, const emtri_vocabulary *vocabulary, em_string
     char *text;
     size_t length;
     int32_t *tokens;
-    double start = cpu_milliseconds();
+    double start = thread_milliseconds();
     assert_ok(emtri_request_parse(&request, EMTRI_DIALECT_CHAT, body.data, body.length, vocabulary, NULL, &error));
     take_lap(&best->parse, &start);
     assert_ok(emtri_prompt_text(vocabulary, request->conversation, &text, &length, &error));
@@ -77,8 +71,8 @@ static void run_once(timing *best, const emtri_vocabulary *vocabulary, em_string
 
 static void time_body(const char *name, const emtri_vocabulary *vocabulary, em_string body) {
     timing best = {INFINITY, INFINITY, INFINITY, 0};
-    const double end = cpu_milliseconds() + ENOUGH_MILLISECONDS;
-    for (int run = 0; run < MOST_RUNS && cpu_milliseconds() < end; run++)
+    const double end = thread_milliseconds() + ENOUGH_MILLISECONDS;
+    for (int run = 0; run < MOST_RUNS && thread_milliseconds() < end; run++)
         run_once(&best, vocabulary, body);
     printf("| %s | %zu | %d | %.2f | %.2f | %.2f | %.2f |\n", name, body.length, best.token_count, best.parse,
            best.text, best.tokens, best.parse + best.tokens);
@@ -124,7 +118,7 @@ static emtri_vocabulary *time_opening(const char *folder) {
     double best = INFINITY;
     for (int run = 0; run < OPENINGS; run++) {
         emtri_vocabulary_close(vocabulary);
-        double start = cpu_milliseconds();
+        double start = thread_milliseconds();
         assert_ok(emtri_vocabulary_open(&vocabulary, path, NULL, &error));
         take_lap(&best, &start);
     }

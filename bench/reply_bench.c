@@ -6,11 +6,11 @@
 #include "chat/markers.h"
 #include "chat/parser.h"
 #include "chat/vocabulary.h"
+#include "support/thread_clock.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     EVICTION_BYTES = 48 << 20,
@@ -71,20 +71,14 @@ typedef struct {
     int count;
 } timing;
 
-static double milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
 static double start_cold(void) {
     for (size_t at = 0; at < EVICTION_BYTES; at += 64)
         eviction[at]++;
-    return milliseconds();
+    return thread_milliseconds();
 }
 
 static void stop(timing *times, double start) {
-    const double spent = milliseconds() - start;
+    const double spent = thread_milliseconds() - start;
     times->total += spent;
     times->worst = EM_MAX(times->worst, spent);
     times->count++;
@@ -308,7 +302,7 @@ static timing time_stream(em_token_list tokens, const emtri_conversation *conver
     uint64_t random = 1;
     for (int i = 0; i < tokens.count; i++) {
         const bool is_sampled = em_random_next(&random) % tokens.count < TIMED_TOKENS;
-        const double start = is_sampled ? start_cold() : milliseconds();
+        const double start = is_sampled ? start_cold() : thread_milliseconds();
         if (constraint && is_sampled)
             check(em_constraint_mask(constraint, logits, rows, &error));
         if (constraint)
@@ -317,7 +311,7 @@ static timing time_stream(em_token_list tokens, const emtri_conversation *conver
         if (is_sampled)
             stop(&times, start);
         else
-            times.worst = fmax(times.worst, milliseconds() - start);
+            times.worst = fmax(times.worst, thread_milliseconds() - start);
     }
     em_parser_free(&parser);
     em_constraint_free(constraint);

@@ -50,6 +50,8 @@ for tier in "$@"; do
         need libsimde-dev header simde/simde-common.h
         need dpkg-dev program dpkg-shlibdeps
         need file program file
+        need openssl program openssl
+        need util-linux program setpriv
         need groff-base program groff
         if [ "$(uname -m)" = x86_64 ]; then
             need gcc-aarch64-linux-gnu program aarch64-linux-gnu-gcc

@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 // One stream alone gets half of the memory's rate.
-enum { PIECES = 256, STREAMS = 8, STREAM_LINES = 4093, LINE_WORDS = 8, REPEATS = 40 };
+enum { PIECES = 256, STREAMS = 8, STREAM_LINES = 4093, LINE_WORDS = 8, MOST_REPEATS = 40 };
+static const double most_seconds = 0.25;
 
 // An odd number of lines, so that the streams do not compete for the same sets of a cache.
 typedef uint64_t piece[STREAMS][STREAM_LINES][LINE_WORDS];
@@ -33,7 +34,8 @@ emtri_status em_measure_bandwidth(em_threads *threads, double *bytes_per_second,
         return EM_OUT_OF_MEMORY(error);
     em_threads_run(threads, fill_piece, pieces, PIECES);
     *bytes_per_second = 0;
-    for (int repeat = 0; repeat < REPEATS; repeat++) {
+    const double end = emtri_seconds() + most_seconds;
+    for (int repeat = 0; repeat < MOST_REPEATS && (repeat == 0 || emtri_seconds() < end); repeat++) {
         const double start = emtri_seconds();
         em_threads_run(threads, read_piece, pieces, PIECES);
         const double rate = (double)bytes / (emtri_seconds() - start);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "engine/logits.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -19,23 +20,12 @@ void em_tally_free(em_tally *tally) {
 }
 
 static int likeliest_of(const float *logits, int vocabulary) {
-    int likeliest = 0;
-    for (int token = 1; token < vocabulary; token++)
-        if (logits[token] > logits[likeliest])
-            likeliest = token;
-    return likeliest;
-}
-
-static float log_total_of(const float *logits, int vocabulary) {
-    const float top = logits[likeliest_of(logits, vocabulary)];
-    double total = 0;
-    for (int token = 0; token < vocabulary; token++)
-        total += expf(logits[token] - top);
-    return (float)(top + log(total));
+    const float just_below = nextafterf(em_highest_logit(logits, vocabulary), -INFINITY);
+    return em_next_logit_above(logits, 0, vocabulary, just_below);
 }
 
 void em_normalise_logits(float *logits, int vocabulary) {
-    const float log_total = log_total_of(logits, vocabulary);
+    const float log_total = em_log_sum_exp(logits, vocabulary);
     for (int token = 0; token < vocabulary; token++)
         logits[token] -= log_total;
 }
@@ -51,8 +41,8 @@ static double divergence_of(const float *logits, float log_total, const float *r
 emtri_status em_tally_add(em_tally *tally, const float *logits, const float *reference, int32_t next_token,
                           emtri_error *error) {
     const int vocabulary = tally->vocabulary;
-    const float log_total = log_total_of(logits, vocabulary);
-    if (isnan(log_total))
+    const float log_total = em_log_sum_exp(logits, vocabulary);
+    if (!isfinite(log_total))
         return EM_FAIL(error, EMTRI_ERROR_FILE, "a logit is not a number, so the model's weights are damaged");
     tally->surprise += log_total - logits[next_token];
     if (reference) {
