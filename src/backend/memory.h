@@ -38,6 +38,5 @@ typedef struct {
     // What is put into `queue` from now on waits for the mark. The caller does not.
     void (*follow)(em_backend *backend, em_queue queue, em_mark mark);
     // After a failure every mark counts as reached.
-    bool (*has_reached)(em_backend *backend, em_mark mark);
     void (*wait_for)(em_backend *backend, em_mark mark);
 } em_memory_steps;

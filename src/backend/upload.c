@@ -34,7 +34,8 @@ emtri_status em_upload_allocate(uint8_t **room, em_backend *backend, em_tensor_c
     if (*room)
         return EMTRI_OK;
     EM_TRY(em_backend_check(backend, error));
-    return EM_FAIL(error, EMTRI_ERROR_MEMORY, "the device cannot give %.2f GB for the weights", (double)bytes / 1e9);
+    return EM_FAIL(error, EMTRI_ERROR_MEMORY, "the device cannot give %.2f GB of memory for the weights",
+                   (double)bytes / 1e9);
 }
 
 static emtri_status upload_tensor(uploader *self, em_weights *weights, const em_tensor *tensor, uint8_t *to,

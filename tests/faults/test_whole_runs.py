@@ -3,10 +3,14 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from faults import Faults
-from reciter import CHOICE_BIAS, Reciter
+from media_files import encoded, noise, write_clip
+from reciter import CHOICE_BIAS, WIDTH, Reciter
+from small_memory import ram_for
+from vision_checkpoint import random_vision_checkpoint
 
 TAG = "]<]minimax[>["
 CALL = [f"{TAG}<tool_call>\n", f'{TAG}<invoke name="look">', f"{TAG}<at>1{TAG}</at>", f"{TAG}</invoke>\n"]
@@ -19,6 +23,12 @@ SMALL = ["-c", 4096, "-ub", 64, "-t", 1]
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return RECITER.write(tmp_path_factory.mktemp("models") / "model.gguf")
+
+
+@pytest.fixture(scope="module")
+def seeing(tmp_path_factory):
+    tower = random_vision_checkpoint(text_width=WIDTH).write(tmp_path_factory.mktemp("towers") / "tower.gguf")
+    return ["--mmproj", tower, "--image-max-tokens", 4]
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +74,19 @@ def test_a_chat_with_tools(sweep, tmp_path):
     (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
     output = sweep(*reciting("call"), "--tools", tmp_path / "tools.json", stdin=b"Look\nnothing\n")
     assert output.replace(" ", "") == 'look({"at":1})\n' * 2
+
+
+def test_a_picture(sweep, seeing):
+    assert sweep(*reciting("answer"), *seeing, "--image", "-", "-p", "See", stdin=encoded(noise(50, 60))) == "Yes.\n"
+
+
+def test_a_video(sweep, seeing, tmp_path):
+    clip = write_clip(tmp_path / "clip.nut", np.zeros((1, 56, 56, 3)), 1, "-codec", "rawvideo")
+    assert sweep(*reciting("answer"), *seeing, "--video", clip, "-p", "See") == "Yes.\n"
+
+
+def test_bench(sweep, model):
+    # With experts on disk it does not measure the memory's rate, which takes seconds.
+    options = [*SMALL, "--ram", ram_for(model, 0.9, *SMALL), "-p", 4, "-n", 1, "-d", 20, "-r", 1, "-o", "json"]
+    rows = json.loads(sweep("bench", *options, essence=lambda result: len(json.loads(result.stdout))))
+    assert [(row["n_prompt"], row["n_gen"]) for row in rows] == [(4, 0), (0, 1)]

@@ -170,6 +170,20 @@ static void jobs_that_take_turns_encode_each_run_once(void **state) {
     }
 }
 
+static void another_scope_encodes_the_same_picture_anew(void **state) {
+    (void)state;
+    test_rig *rig = open_rig(NULL, 0);
+    em_visual *picture = random_visual(CELLS, 1, 1);
+    for (int scope = 1; scope <= 2; scope++) {
+        test_job *job = job_showing(picture, 5);
+        job->scope.high = scope;
+        assert_int_equal(reuse_of(rig, job), 0);
+        assert_int_equal(*tower_layers, scope * LAYERS);
+    }
+    rig_close(rig);
+    em_visual_release(picture);
+}
+
 static emtri_status fail_after_a_layer(em_backend *backend, emtri_error *error) {
     (void)backend;
     return *tower_layers ? EM_FAIL(error, EMTRI_ERROR_DEVICE, "the device fell off the bus") : EMTRI_OK;
@@ -233,6 +247,7 @@ int main(void) {
         cache_folder_test(on_disk_a_picture_belongs_to_its_tower_and_text_to_none),
         cmocka_unit_test(a_stream_goes_on_between_the_towers_layers),
         cmocka_unit_test(a_job_can_be_cancelled_in_the_tower),
+        cmocka_unit_test(another_scope_encodes_the_same_picture_anew),
         cmocka_unit_test(jobs_that_take_turns_encode_each_run_once),
         cmocka_unit_test(a_device_that_fails_in_the_tower_ends_the_job),
         cache_folder_test(crowded_jobs_with_pictures_are_like_cold_runs),

@@ -211,7 +211,8 @@ void em_cpu_begin_experts(em_backend *backend, em_step step) {
 
 void em_cpu_add_experts(em_backend *backend, em_step step, const em_expert *experts, int count) {
     em_cpu *cpu = (em_cpu *)backend;
-    for (const em_expert *expert = experts; expert < experts + count; expert++) {
+    for (int i = 0; i < count; i++) {
+        const em_expert *expert = &experts[i];
         ffn_weights weights = weights_of(cpu, &cpu->model->layers[step.layer].experts, expert->expert);
         weights.gate.data = expert->gate;
         weights.up.data = expert->up;

@@ -37,11 +37,6 @@ static void follow(em_backend *backend, em_queue queue, em_mark point) {
     (void)backend, (void)queue, (void)point;
 }
 
-static bool has_reached(em_backend *backend, em_mark point) {
-    (void)backend, (void)point;
-    return true;
-}
-
 static void wait_for(em_backend *backend, em_mark point) {
     (void)backend, (void)point;
 }
@@ -54,6 +49,5 @@ const em_memory_steps em_cpu_memory = {
     .download = download,
     .mark = mark,
     .follow = follow,
-    .has_reached = has_reached,
     .wait_for = wait_for,
 };

@@ -159,11 +159,6 @@ static void follow(em_backend *backend, em_queue queue, em_mark point) {
     em_cuda_leave(cuda);
 }
 
-static bool has_reached(em_backend *backend, em_mark point) {
-    em_cuda *cuda = (em_cuda *)backend;
-    return point.number == 0 || em_cuda_has_happened(cuda, event_of(cuda, point));
-}
-
 static void wait_for(em_backend *backend, em_mark point) {
     em_cuda *cuda = (em_cuda *)backend;
     if (point.number != 0)
@@ -178,6 +173,5 @@ const em_memory_steps em_cuda_memory = {
     .download = em_cuda_download,
     .mark = mark,
     .follow = follow,
-    .has_reached = has_reached,
     .wait_for = wait_for,
 };

@@ -73,7 +73,7 @@ static int rows_possible(const em_runner *runner, const em_job *job) {
 
 // How far it is to the end of the run that the job has begun, if the tower still has that run; else 0.
 static int rows_left_of_run(const em_runner *runner, const em_job *job) {
-    if (!job->ready || !needs_tower(job))
+    if (!job->ready || !needs_tower(job) || em_digest_compare(runner->tower_scope, job->path.scope) != 0)
         return 0;
     const em_visual_span *span = job->spans;
     while (span->position + span->count <= job->path.length)
@@ -260,6 +260,10 @@ static void run_span_layer(em_runner *runner) {
 static void encode_for_span(em_runner *runner) {
     em_job *job = runner->span.job;
     const double start = emtri_seconds();
+    // A picture that needs no encoding would show that another scope has just sent it.
+    if (em_digest_compare(runner->tower_scope, job->path.scope) != 0)
+        em_tower_forget(runner->engine->tower);
+    runner->tower_scope = job->path.scope;
     const emtri_status status = em_work_encode(&runner->span.work, runner->engine->tower, &job->error);
     if (status != EMTRI_OK)
         em_job_end(job, status);

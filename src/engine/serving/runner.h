@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     emtri_engine *engine;
     em_digest tower_identity;
+    em_digest tower_scope; // of the job that last used the tower
     em_cache cache;
     em_bell *bell; // a span stops at the next layer when it has rung
     em_pace pace;

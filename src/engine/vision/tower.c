@@ -196,6 +196,10 @@ emtri_status em_tower_advance(em_tower *tower, const em_visual *visual, emtri_er
     return status;
 }
 
+void em_tower_forget(em_tower *tower) {
+    tower->stages_done = 0;
+}
+
 double em_tower_progress(const em_tower *tower, const em_visual *visual) {
     return (double)stages_done(tower, visual) / stage_count(tower);
 }

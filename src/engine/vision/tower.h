@@ -18,6 +18,8 @@ emtri_status em_tower_load(em_tower *tower, const emtri_observer *observer, emtr
 // Takes one stage of a run, about a layer: the next, or the first if it was at another run. Steps of the text model
 // may come between two stages.
 emtri_status em_tower_advance(em_tower *tower, const em_visual *visual, emtri_error *error);
+// The next run is taken from its first stage, whichever it is.
+void em_tower_forget(em_tower *tower);
 // The share of the run's stages that are done.
 double em_tower_progress(const em_tower *tower, const em_visual *visual);
 // The run's embeddings in RAM, [em_visual_rows][the text's width], or NULL unless all its stages are done. They stay

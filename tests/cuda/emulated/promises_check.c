@@ -195,8 +195,7 @@ static float *run_with_fault(const made_up_model *made, int64_t fault) {
         require(status == EMTRI_ERROR_DEVICE && strstr(error.message, "launch failure"), "unclear: %s", error.message);
         const em_routing routing = backend->steps->read_routing(backend, (em_step){1 + i, 0, 1}, true);
         require(routing.experts[0] == 0 && routing.experts[1] == 1 && isfinite(routing.normed[0]), "a routing is wild");
-        require(backend->memory->has_reached(backend, backend->memory->mark(backend, EM_COPY_QUEUE)),
-                "a mark is not reached");
+        backend->memory->wait_for(backend, backend->memory->mark(backend, EM_COPY_QUEUE));
         free(logits);
         logits = NULL;
     }
