@@ -220,6 +220,6 @@ const em_command bench_command = {
     "bench",
     "-m MODEL [-p N,...] [-n N,...] [-d N,...] [OPTIONS]",
     "Time prefill and decoding.",
-    {bench_options, em_file_options, em_indexer_options, em_engine_options},
+    {bench_options, em_file_options, em_part_options, em_engine_options},
     run_bench,
 };

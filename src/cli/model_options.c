@@ -30,17 +30,10 @@ const em_option em_file_options[] = {
     {0},
 };
 
-// clang-format off
-#define INDEXER_OPTIONS                                                                                                \
-    {"--indexer", "FILE", "take missing indexer tensors from this GGUF", em_read_text, .target = &files.indexer_path}, \
-    {"--dense-attention", NULL, "run without them at any length, which is a different model", em_read_flag,            \
-     .target = &files.dense_attention}
-// clang-format on
-
-const em_option em_indexer_options[] = {INDEXER_OPTIONS, {0}};
-
 const em_option em_part_options[] = {
-    INDEXER_OPTIONS,
+    {"--indexer", "FILE", "take missing indexer tensors from this GGUF", em_read_text, .target = &files.indexer_path},
+    {"--dense-attention", NULL, "run without them at any length, which is a different model", em_read_flag,
+     .target = &files.dense_attention},
     {"-mm, --mmproj", "FILE", "the vision file (default: one beside the model)", em_read_text,
      .target = &files.mmproj_path},
     {"--no-mmproj", NULL, "take only text", em_read_flag, .target = &files.no_mmproj},

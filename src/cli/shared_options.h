@@ -5,8 +5,7 @@
 #include "options.h"
 
 extern const em_option em_file_options[];     // -m, --chat-template-file, --override-kv
-extern const em_option em_indexer_options[];  // --indexer, --dense-attention
-extern const em_option em_part_options[];     // those two, --mmproj and the sizes of pictures
+extern const em_option em_part_options[];     // --indexer, --dense-attention, --mmproj and the sizes of pictures
 extern const em_option em_engine_options[];   // -t, -c, -ub, the cache types, --exact, and where the model goes
 extern const em_option em_sampling_options[]; // --temp and the like, --reasoning-budget
 extern const em_option em_draft_options[];    // --draft, --draft-max

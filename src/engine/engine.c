@@ -1,7 +1,6 @@
 // Making an engine: its devices, its pool of pages and its batch.
 #include "engine/engine.h"
 
-#include "backend/cpu/cpu.h"
 #include "base/bandwidth.h"
 #include "base/error.h"
 
@@ -54,7 +53,6 @@ static emtri_status start(emtri_engine *engine, const emtri_engine_options *opti
     em_devices *devices = &engine->devices;
     // All that can fail quickly comes before the weights.
     EM_TRY(em_devices_create(devices, model, options, demand, error));
-    em_cpu_warn(devices->all[0].backend, &options->observer);
     engine->sequence_limit = devices->plan.sequences;
     engine->context_pages = EM_DIVIDE_UP(devices->plan.context, model->sizes.block_tokens);
     EM_TRY(em_page_pool_create(&engine->pool, devices->plan.page_count, devices->lazy_page_bytes, error));

@@ -16,7 +16,6 @@ from program import emtri, output_of, refusal, write_tokens
         (["inspect"], "inspect model"),
         (["-m", "model.gguf", "run"], "name a command before -m"),
         (["run", "-sys", "a", "-sysf", "b"], "not both"),
-        (["bench", "--mmproj", "tower.gguf"], "unknown option --mmproj"),
         (["run", "--temprature", "1"], "did you mean --temperature?"),
         (["run", "hello"], '"hello"'),
         (["run", "-t"], "needs a value"),

@@ -82,7 +82,8 @@ emtri_status scripted_submit(em_scheduler *scheduler, const em_model_prompt *pro
         return EM_OUT_OF_MEMORY(error);
     job->real = *callbacks;
     job->vocabulary = em_scheduler_describe(scheduler)->vocabulary;
-    const em_job_callbacks scripted = {note_progress, force_token, report_finish, .user = job};
+    const em_job_callbacks scripted = {note_progress, force_token, report_finish, .user = job,
+                                       .scope = callbacks->scope};
     const emtri_status status = connect_to_script(job) && ask_for_reply(job, prompt->tokens, prompt->count)
                                     ? real_submit(scheduler, prompt, &scripted, handle, error)
                                     : EM_FAIL(error, EMTRI_ERROR_ARGUMENT, "no reply came from $EMTRI_SCRIPT_SOCKET");

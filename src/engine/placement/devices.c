@@ -91,6 +91,7 @@ static emtri_status create_held(em_devices *devices, em_rank_input *own, emtri_e
     if (!devices->layer_backends)
         return EM_OUT_OF_MEMORY(error);
     EM_TRY(create_backends(devices, &own->hardware, error));
+    em_cpu_warn(devices->all[0].backend, &own->options.observer);
     return create_dispatchers(devices, &own->options.placement, error);
 }
 

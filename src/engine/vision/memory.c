@@ -4,6 +4,7 @@
 #include "backend/carver.h"
 #include "backend/upload.h"
 #include "base/error.h"
+#include "base/file_stamp.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -84,11 +85,16 @@ static emtri_status take_memory(em_tower *tower, emtri_error *error) {
     return em_weights_create(&tower->weights, tensors_of(mmproj), error);
 }
 
+static const em_file *file_of(const em_tower *tower) {
+    return &tower->mmproj->files.shards[0].file;
+}
+
 emtri_status em_tower_create(em_tower **tower, const em_devices *devices, emtri_error *error) {
     *tower = malloc(sizeof **tower);
     if (!*tower)
         return EM_OUT_OF_MEMORY(error);
     **tower = (em_tower){.devices = devices, .mmproj = devices->model->mmproj, .backend = devices->vision_backend};
+    (*tower)->file_stamp = em_file_stamp(file_of(*tower));
     const emtri_status status = take_memory(*tower, error);
     if (status != EMTRI_OK) {
         em_tower_free(*tower);
@@ -108,11 +114,16 @@ void em_tower_free(em_tower *tower) {
     free(tower);
 }
 
+static emtri_status load(em_tower *tower, const emtri_observer *observer, emtri_error *error) {
+    EM_TRY(em_weights_upload(&tower->weights, tower->backend, tensors_of(tower->mmproj), tower->devices->threads,
+                             observer, error));
+    return em_file_check_stamp(file_of(tower), tower->file_stamp, error);
+}
+
 // A second try would take the backend's memory a second time.
 emtri_status em_tower_load(em_tower *tower, const emtri_observer *observer, emtri_error *error) {
     if (!tower->load_tried)
-        tower->load_status = em_weights_upload(&tower->weights, tower->backend, tensors_of(tower->mmproj),
-                                               tower->devices->threads, observer, &tower->load_error);
+        tower->load_status = load(tower, observer, &tower->load_error);
     tower->load_tried = true;
     if (tower->load_status != EMTRI_OK)
         em_set_error(error, "%s", tower->load_error.message);

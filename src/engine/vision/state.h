@@ -35,6 +35,7 @@ struct em_tower {
     bool pinned;
 
     em_weights weights;
+    uint64_t file_stamp; // the weights are read at the first picture, which may be days after the header
     bool load_tried;
     emtri_status load_status;
     emtri_error load_error;
