@@ -14,7 +14,6 @@ from PIL import Image
 from media_files import base64_of, data_url, encoded, noise, write_clip
 from program import refusal
 from server_process import LOOPBACK, Server, wait_until
-from vision_checkpoint import random_vision_checkpoint
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 PNG, OTHER_PNG = encoded(noise(84, 56)), encoded(noise(84, 56, 1))
@@ -322,12 +321,3 @@ def test_clients_are_told_what_the_server_takes(server, model):
         assert modalities(blind) == ({"vision": False, "video": False, "audio": False}, ["text"])
         assert "--mmproj" in complaint(blind, picture(data_url(PNG)))
     assert "No such file" in refusal("serve", *model, "--port", 0, "--media-path", "absent")
-
-
-def test_a_tower_that_was_overwritten_before_its_first_picture_is_not_used(model, tower, tmp_path):
-    path = tower.write(tmp_path / "tower.gguf")
-    with Server(*model[:2], "--mmproj", path) as running:
-        random_vision_checkpoint(1).write(path)
-        reply = running.request(CHAT, asking(picture(data_url(PNG))))
-    assert reply.status == 500
-    assert "changed while it was in use" in reply.json["error"]["message"]

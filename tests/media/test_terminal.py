@@ -1,12 +1,14 @@
 """emtri run with pictures and video, which the demo model really looks at."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from media_files import write_clip
-from program import emtri, output_of, shell
+from program import PROGRAM, emtri, output_of, shell
 
 RED_CIRCLE = Path(__file__).parents[2] / "models/demo-picture.png"
 RUN = ["run", "--temp", 0, "-t", 1]
@@ -45,3 +47,14 @@ def test_a_typed_path_runs_no_command(tmp_path):
     result = emtri(*RUN, stdin=f"/image $(touch {tmp_path}/made)\n".encode())
     assert (result.returncode, b"No such file" in result.stderr) == (1, True)
     assert not (tmp_path / "made").exists()
+
+
+def test_a_tower_that_is_overwritten_before_its_first_picture_is_not_used(tmp_path):
+    tower = Path(shutil.copy(RED_CIRCLE.with_name("demo-mmproj.gguf"), tmp_path))
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([PROGRAM, *map(str, RUN), "--mmproj", tower], bufsize=0, **pipes) as chat:
+        chat.stdin.write(b"Hello!\n")
+        assert chat.stdout.readline()
+        tower.write_bytes(tower.read_bytes()[::-1])
+        _, log = chat.communicate(f"/image {RED_CIRCLE}\nWhat is this?\n".encode())
+    assert (chat.returncode, b"changed while it was in use" in log) == (1, True)
