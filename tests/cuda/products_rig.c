@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <stdarg.h>
+#include <math.h>
 #include <stdio.h>
 
 enum { FILLING = 0xFF, DISTINCT_BLOCKS = 509 };
