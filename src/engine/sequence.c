@@ -23,7 +23,7 @@ emtri_status emtri_sequence_create(emtri_sequence **sequence, emtri_engine *engi
         return EM_OUT_OF_MEMORY(error);
     made->engine = engine;
     engine->sequence_count++;
-    made->lane = em_lane_take(&engine->speculator, NULL, 0);
+    made->lane = em_lane_take(&engine->speculator, (em_digest){0}, NULL, 0);
     made->tokens = calloc(engine->info.context, sizeof *made->tokens);
     made->table.pages = calloc(pages_for(made, engine->info.context), sizeof *made->table.pages);
     made->runs = engine->tower ? calloc(engine->info.context, sizeof *made->runs) : NULL;

@@ -85,21 +85,31 @@ static void a_job_waits_only_for_its_own_scope(void **state) {
     }
 }
 
+// How many tokens of its prompt the drafts already hold when a job starts.
+static int kept_for(test_rig *rig, em_digest scope) {
+    test_job *job = job_in(scope);
+    rig_submit(rig, job);
+    em_runner_arrange(&rig->runner);
+    const int kept = job->handle->lane->length;
+    rig_drain(rig);
+    free(job);
+    return kept;
+}
+
 static void the_drafts_keep_nothing_for_another_scope(void **state) {
     (void)state;
-    emtri_service_options options = test_service_options(100);
-    options.engine.draft_tokens = 1;
-    test_rig *rig = rig_open(&options);
-    const int kept[] = {0, PROMPT, 0};
-    for (size_t i = 0; i < EM_COUNT(kept); i++) {
-        test_job *job = job_in(scopes[i / 2]);
-        rig_submit(rig, job);
-        em_runner_arrange(&rig->runner);
-        assert_int_equal(job->handle->lane->length, kept[i]);
-        rig_drain(rig);
-        free(job);
+    for (int lanes = 1; lanes <= 2; lanes++) {
+        emtri_service_options options = test_service_options(100);
+        options.engine.draft_tokens = 1;
+        options.engine.sequences = lanes;
+        test_rig *rig = rig_open(&options);
+        assert_int_equal(kept_for(rig, scopes[0]), 0);
+        assert_int_equal(kept_for(rig, scopes[0]), PROMPT);
+        assert_int_equal(kept_for(rig, scopes[1]), 0);
+        // The same text in another scope was no reason to take this one's lane.
+        assert_int_equal(kept_for(rig, scopes[0]), lanes == 2 ? PROMPT : 0);
+        rig_close(rig);
     }
-    rig_close(rig);
 }
 
 int main(void) {

@@ -73,13 +73,13 @@ static int common_length(const em_lane *lane, const int32_t *tokens, int count) 
 }
 
 // What a lane would lose counts against it, so that a new conversation takes an empty lane rather than another's.
-em_lane *em_lane_take(em_speculator *speculator, const int32_t *tokens, int count) {
+em_lane *em_lane_take(em_speculator *speculator, em_digest scope, const int32_t *tokens, int count) {
     em_lane *best = speculator->lanes;
     int best_kept = 0;
     for (em_lane *lane = best; lane < speculator->lanes + speculator->lane_count; lane++) {
         if (lane->taken)
             continue;
-        const int kept = common_length(lane, tokens, count);
+        const int kept = em_digest_compare(lane->scope, scope) == 0 ? common_length(lane, tokens, count) : 0;
         if (lane == best || best->taken || kept - (lane->length - kept) > best_kept - (best->length - best_kept)) {
             best = lane;
             best_kept = kept;
@@ -87,6 +87,7 @@ em_lane *em_lane_take(em_speculator *speculator, const int32_t *tokens, int coun
     }
     em_lane_forget(best, best_kept);
     best->taken = true;
+    best->scope = scope;
     best->credit = em_credit_start();
     return best;
 }

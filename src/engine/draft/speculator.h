@@ -5,6 +5,7 @@
 // next row's logits are of use. So no draft can change what is drawn, or its distribution.
 #pragma once
 
+#include "base/digest.h"
 #include "engine/draft/controller.h"
 
 typedef enum { EM_FROM_GRAMMAR, EM_FROM_LOOKUP, EM_FROM_NETWORK, EM_GUESS_SOURCES } em_guess_source;
@@ -19,6 +20,7 @@ typedef struct {
     em_speculator *speculator;
     int number;
     bool taken;
+    em_digest scope; // of the sequence that last had it
     int32_t *tokens; // [context]: those that the drafts hold
     int length;
     em_track_record records[EM_GUESS_SOURCES];
@@ -50,8 +52,9 @@ emtri_status em_speculator_create(em_speculator *speculator, const em_devices *d
                                   const emtri_engine_options *options, emtri_error *error);
 void em_speculator_free(em_speculator *speculator);
 
-// The free lane that best suits a sequence which begins with these tokens. There must be one.
-em_lane *em_lane_take(em_speculator *speculator, const int32_t *tokens, int count);
+// The free lane that best suits a sequence which begins with these tokens. There must be one. Another cache
+// scope's tokens are neither kept nor compared, since that would show in how well the drafts guess.
+em_lane *em_lane_take(em_speculator *speculator, em_digest scope, const int32_t *tokens, int count);
 // It keeps what it knows, for a sequence that may continue this one.
 void em_lane_leave(em_lane *lane);
 void em_lane_forget(em_lane *lane, int length);

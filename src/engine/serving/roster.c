@@ -102,22 +102,13 @@ static bool fits_beside_the_running(const em_runner *runner, em_job *job) {
     return pages <= runner->cache.trie.used_limit;
 }
 
-// What the drafts kept of another scope's tokens would show in how well they guess.
-static void take_lane(em_runner *runner, em_job *job) {
-    job->lane = em_lane_take(&runner->engine->speculator, job->path.tokens, job->path.count);
-    em_digest *scope = &runner->lane_scopes[job->lane->number];
-    if (em_digest_compare(*scope, job->path.scope) != 0)
-        em_lane_forget(job->lane, 0);
-    *scope = job->path.scope;
-}
-
 static void admit(em_runner *runner) {
     while (runner->waiting.first && runner->running_count < runner->stats.slots && !runner->crowded) {
         runner->crowded = !fits_beside_the_running(runner, runner->waiting.first);
         if (runner->crowded)
             return;
         em_job *job = em_job_queue_take(&runner->waiting);
-        take_lane(runner, job);
+        job->lane = em_lane_take(&runner->engine->speculator, job->path.scope, job->path.tokens, job->path.count);
         job->leader = NULL;
         job->looked_up = false;
         job->turn = ++runner->turns;

@@ -34,10 +34,9 @@ static emtri_status allocate(em_runner *runner, const emtri_service_options *opt
     emtri_engine *engine = runner->engine;
     const em_sizes *sizes = &engine->model->sizes;
     runner->running = calloc(runner->stats.slots, sizeof(em_job *));
-    runner->lane_scopes = calloc(runner->stats.slots, sizeof *runner->lane_scopes);
     runner->logits = calloc(runner->stats.slots + EM_MAX_STEP_GUESSES, sizes->vocabulary * sizeof(float));
     runner->span.residual = calloc(engine->devices.plan.ffn_rows, sizes->width * sizeof(float));
-    if (!runner->running || !runner->lane_scopes || !runner->logits || !runner->span.residual)
+    if (!runner->running || !runner->logits || !runner->span.residual)
         return EM_OUT_OF_MEMORY(error);
     EM_TRY(em_work_create(&runner->span.work, &engine->devices, error));
     const em_draft *network = engine->speculator.drafts[EM_FROM_NETWORK];
@@ -71,7 +70,6 @@ void em_runner_free(em_runner *runner) {
     em_work_free(&runner->span.work);
     free(runner->span.residual);
     free(runner->logits);
-    free(runner->lane_scopes);
     free(runner->running);
     emtri_engine_free(runner->engine);
 }

@@ -45,7 +45,6 @@ typedef struct {
     bool crowded;          // pages ran short, so none is admitted until a job ends
     bool stopping;         // every job counts as cancelled
     int64_t turns;
-    em_digest *lane_scopes; // [stats.slots]: of the job that last had each lane
 
     emtri_service_stats stats; // the slots, and the totals since the start
 } em_runner;
