@@ -193,6 +193,10 @@ def test_options_of_other_servers_are_refused_unless_they_are_off(server):
     usual = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
     off = {"samplers": usual, "top_n_sigma": -1, "adaptive_target": -1, "lora": [], "min_tokens": 0, "n_cmpl": 1}
     assert server.request(CHAT, reciting(CHAT, "answer", **off)).status == 200
+    statuses = [
+        server.request(CHAT, reciting(CHAT, "answer", samplers=order)).status for order in ("edskypmxt", "tkpm")
+    ]
+    assert statuses == [200, 400]
     changes = [("samplers", usual[::-1]), ("samplers", ["temperature"]), ("top_n_sigma", 1), ("lora", [{"id": 0}])]
     for name, value in [*changes, ("guided_choice", ["a"]), ("structured_outputs", {"regex": "a"}), ("cache_salt", 1)]:
         reply = server.request(CHAT, reciting(CHAT, "answer", **{name: value}))

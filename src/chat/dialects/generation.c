@@ -33,13 +33,19 @@ static const em_unsupported unsupported[] = {
     {"dynatemp_range", 0, OTHER_SAMPLERS},
 };
 
-// Whether llama-server's list has the samplers that are always on here, in its default order. Some clients always send
-// it.
+// Whether llama-server's list of names, or string of letters, has the samplers that are always on here, in its default
+// order. Some clients always send it.
 static bool is_usual_order(const json_t *samplers) {
-    static const char *const usual[] = {"top_k", "top_p", "min_p", "temperature"};
+    static const struct {
+        const char *name;
+        char letter;
+    } usual[] = {{"top_k", 'k'}, {"top_p", 'p'}, {"min_p", 'm'}, {"temperature", 't'}};
     size_t found = 0;
     for (size_t i = 0; i < json_array_size(samplers) && found < EM_COUNT(usual); i++)
-        found += em_is_text(json_array_get(samplers, i), usual[found]);
+        found += em_is_text(json_array_get(samplers, i), usual[found].name);
+    const em_string letters = em_json_string(samplers);
+    for (size_t i = 0; i < letters.length && found < EM_COUNT(usual); i++)
+        found += letters.data[i] == usual[found].letter;
     return found == EM_COUNT(usual);
 }
 
