@@ -35,17 +35,15 @@ static em_family family_by_template(const em_gguf *metadata, const emtri_file_op
     return em_identify_template(em_string_of(options->chat_template)).family;
 }
 
-// Either sign of M3.1-Flash counts: taken for M3, it would attend densely in its first layers without a word.
+// Templates get swapped, whereas weights work only with their own RoPE base.
 static em_family find_family(const em_gguf *metadata, const emtri_file_options *options) {
     const em_family by_template = family_by_template(metadata, options);
     const em_family by_rope = em_family_by_rope(metadata);
-    if (!em_families_differ(by_template, by_rope))
-        return by_template == EM_FAMILY_UNKNOWN ? by_rope : by_template;
-    if (!options->chat_template)
+    if (em_families_differ(by_template, by_rope) && !options->chat_template)
         em_warn(&options->observer,
                 "%s has the RoPE base of %s and the chat template of %s; --chat-template-file gives another",
                 metadata->file.path, em_family_name(by_rope), em_family_name(by_template));
-    return EM_FAMILY_M31;
+    return by_rope == EM_FAMILY_UNKNOWN ? by_template : by_rope;
 }
 
 static void count_type(emtri_model *model, const em_tensor *tensor) {

@@ -280,17 +280,24 @@ def test_m31_of_other_sizes_is_told_by_its_template(tmp_path):
         (1e7, "", [], "MiniMax-M3.1-Flash", 2048),
         (1e7, "someone's own", [], "MiniMax-M3.1-Flash", 2048),
         (1e7, M3_TEMPLATE, [], "MiniMax-M3.1-Flash", 2048),
-        (5e6, M31_TEMPLATE, [], "MiniMax-M3.1-Flash", 2048),
+        (5e6, M31_TEMPLATE, [], "MiniMax-M3", 1 << 20),
+        (2e7, M31_TEMPLATE, [], "MiniMax-M3.1-Flash", 2048),
         (5e6, "", [], "MiniMax-M3", 1 << 20),
         (5e6, M3_TEMPLATE, ["--override-kv", "minimax-m3.rope.freq_base=float:1e7"], "MiniMax-M3", 1 << 20),
     ],
 )
-def test_any_sign_of_m31_keeps_a_stock_file_where_it_is_exact(rope_base, template, options, family, context, tmp_path):
+def test_the_rope_base_tells_the_family_before_the_template(rope_base, template, options, family, context, tmp_path):
     keys = {"tokenizer.chat_template": template}
     model = write_hollow_model(tmp_path / "model.gguf", "q4", keys, rope_base=rope_base)
     description = output_of("inspect", "model", "-m", model, *options)
     assert f"family        {family}\n" in description
     assert f"context       {context}\n" in description
+
+
+def test_the_other_models_template_is_warned_of(tmp_path):
+    model = write_hollow_model(tmp_path / "model.gguf", "q4", {"tokenizer.chat_template": M31_TEMPLATE}, rope_base=5e6)
+    warning = b"the RoPE base of MiniMax-M3 and the chat template of MiniMax-M3.1-Flash"
+    assert warning in emtri("inspect", "model", "-m", model).stderr
 
 
 @pytest.mark.parametrize("template", ["", "someone's own"])
