@@ -17,6 +17,6 @@ emtri_status em_file_check_stamp(const em_file *file, uint64_t stamp, emtri_erro
     struct stat facts;
     if (fstat(file->descriptor, &facts) == 0 && stamp_in(&facts) == stamp && (uint64_t)facts.st_size == file->bytes)
         return EMTRI_OK;
-    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: the file changed while it was in use; load the model again",
-                   file->path);
+    return EM_FAIL(error, EMTRI_ERROR_FILE,
+                   "%s: the file changed while it was in use, or was touched; load the model again", file->path);
 }

@@ -40,6 +40,6 @@ emtri_status em_refuse_unfinished(const char *path, emtri_error *error) {
     em_path control;
     if (em_path_format(&control, NULL, "%s.aria2", path) != EMTRI_OK || !em_exists(control.text))
         return EMTRI_OK;
-    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: aria2 has not finished this download, since %s is still there", path,
-                   em_last_part(control.text));
+    return EM_FAIL(error, EMTRI_ERROR_FILE, "%s: aria2 has not finished this download; if the file is whole, delete %s",
+                   path, em_last_part(control.text));
 }

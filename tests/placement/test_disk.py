@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from dataclasses import asdict
 
 import numpy as np
@@ -77,6 +78,9 @@ def test_a_file_may_be_replaced_while_in_use_but_not_overwritten(checkpoint, map
     body = {"prompt": list(range(100)), "max_tokens": 8, "temperature": 0}
     with Server("-m", model, "--cache-ram", 0, *limits(model, 0.1, 64), *mapping) as server, model.open("r+b") as used:
         wanted = server.call("/v1/completions", body)["choices"]
+        shutil.copy2(model, tmp_path / "backup")
+        (tmp_path / "link").hardlink_to(model)
+        model.chmod(0o400)
         other.replace(model)
         assert server.call("/v1/completions", body)["choices"] == wanted
         os.pwrite(used.fileno(), others_bytes, 0)
