@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { RUN = 32, LINE = 16, AHEAD = 1024 };
+enum { RUN = 32, BLOCK = 32 * RUN, LINE = 16, AHEAD = 1024 };
 
 static bool run_exceeds(const float *logits, float threshold) {
     int within = 0;
@@ -58,9 +58,9 @@ static inline float decay(float x) {
     return series * two_to_the_whole.value;
 }
 
-float em_log_sum_exp(const float *logits, int count) {
-    const float highest = em_highest_logit(logits, count);
-    double sums[RUN] = {0};
+// Floats add faster than doubles, and over one block they lose at most two parts in a million.
+static inline __attribute__((always_inline)) double sum_block(const float *logits, int count, float highest) {
+    float sums[RUN] = {0};
     int token = 0;
     for (; count - token >= RUN; token += RUN)
         for (int i = 0; i < RUN; i++)
@@ -70,5 +70,28 @@ float em_log_sum_exp(const float *logits, int count) {
         total += decay(highest - logits[token]);
     for (int i = 0; i < RUN; i++)
         total += sums[i];
+    return total;
+}
+
+#ifdef __x86_64__
+// The same steps in wider vectors, so the sum is the same.
+__attribute__((target("avx2"))) static double sum_block_avx2(const float *logits, int count, float highest) {
+    return sum_block(logits, count, highest);
+}
+#endif
+
+static double sum_block_fastest(const float *logits, int count, float highest) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        return sum_block_avx2(logits, count, highest);
+#endif
+    return sum_block(logits, count, highest);
+}
+
+float em_log_sum_exp(const float *logits, int count) {
+    const float highest = em_highest_logit(logits, count);
+    double total = 0;
+    for (int first = 0; first < count; first += BLOCK)
+        total += sum_block_fastest(logits + first, EM_MIN(count - first, BLOCK), highest);
     return (float)(highest + log(total));
 }

@@ -223,6 +223,18 @@ static void passes_over_a_row_miss_no_logit(void **state) {
     }
 }
 
+// With the larger gaps, each of the other tokens is too light to change a float that holds the first one's weight.
+static void a_long_rows_light_tokens_add_up(void **state) {
+    (void)state;
+    enum { ROWS = 200003 };
+    float *logits = calloc(ROWS, sizeof *logits);
+    for (int gap = 0; gap <= 20; gap++) {
+        logits[0] = (float)gap;
+        assert_true(fabs(em_log_sum_exp(logits, ROWS) - log(exp(gap) + ROWS - 1)) < 1e-5);
+    }
+    free(logits);
+}
+
 static void bad_logits_fail_the_draw(void **state) {
     (void)state;
     emtri_error error;
@@ -274,6 +286,7 @@ int main(void) {
         cmocka_unit_test(only_a_fixed_seed_repeats),
         cmocka_unit_test(a_seed_keeps_its_tokens),
         cmocka_unit_test(passes_over_a_row_miss_no_logit),
+        cmocka_unit_test(a_long_rows_light_tokens_add_up),
         cmocka_unit_test(bad_logits_fail_the_draw),
         cmocka_unit_test(bad_options_are_named),
     };
