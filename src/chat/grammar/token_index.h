@@ -26,8 +26,8 @@ typedef enum {
 } em_free_text;
 
 typedef struct {
-    uint64_t
-        *plain;     // a bit for each token of characters that are not special in this kind of text; the last may be cut
+    // A bit for each token of characters that are not special in this kind of text. Its last character may be cut.
+    uint64_t *plain;
     em_trie others; // those of the rest that this kind of text could ever take
 } em_token_split;
 
