@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(emtri VERSION 0.2.0 LANGUAGES C)
+project(emtri VERSION 0.3.0 LANGUAGES C)
 
 option(EMTRI_TESTS "Build the tests" OFF)
 option(EMTRI_EMULATION "With the tests, build the CUDA backend for an emulated GPU" ON)

@@ -28,14 +28,14 @@ test:
 sanitize:
 	$(MAKE) test BUILD=build-asan CMAKE_OPTIONS="$(CMAKE_OPTIONS) -DEMTRI_SANITIZE=address,undefined -DEMTRI_CUDA=OFF"
 
-# A short seeded run of each target. With FUZZ_SECONDS=600 each runs that long instead.
+# A short seeded run of each target. With FUZZ_SECONDS=600 each runs that long instead; TARGET=gguf picks one.
 fuzz: BUILD = build-fuzz
 fuzz:
 	@tools/install-packages.sh build test fuzz
 	$(CONFIGURE) -DCMAKE_C_COMPILER=clang -DEMTRI_TESTS=ON -DEMTRI_CUDA=OFF -DEMTRI_MPI=OFF -DEMTRI_EMULATION=OFF \
 	    -DEMTRI_SANITIZE=fuzzer-no-link,address,undefined
 	cmake --build $(BUILD) -j $(JOBS) --target fuzzers
-	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure -R '^fuzz_' $(CTEST_OPTIONS)
+	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure -R '^fuzz_$(TARGET)' $(CTEST_OPTIONS)
 
 lint:
 	@tools/install-packages.sh build test lint

@@ -34,6 +34,7 @@ typedef struct {
     emtri_page_place pages;     // where the GPUs' layers keep K and V
     bool strict;                // fail rather than shorten the default context or leave layers to the CPU
     bool vision_on_cpu;
+    bool skip_gpu_probe;
 
     // For a model over several processes (emtri/cluster.h). All of the above then concerns this one's share.
     emtri_cluster *cluster; // kept; NULL: this process has all of the model

@@ -174,6 +174,8 @@ const em_option em_engine_options[] = {
     {"-kvo, --kv-offload", NULL, "keep them in VRAM (default: where that costs few experts)", .read = read_page_place},
     {"--no-mmproj-offload", NULL, "encode pictures on the CPU", em_read_flag,
      .target = &engine.placement.vision_on_cpu},
+    {"--no-gpu-probe", NULL, "use the GPUs without first comparing them with the CPU", em_read_flag,
+     .target = &engine.placement.skip_gpu_probe},
     {"-sm, --split-mode", "layer|tensor", "under mpirun: ranks take ranges of layers (default), or parts of each",
      read_split_mode, .target = &engine.placement.split_mode},
     {"--rank-split", "N,N...", "each rank's share (default: layers by memory and speed, tensors evenly)",

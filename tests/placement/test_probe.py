@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from checkpoint import random_checkpoint, random_tokens
-from program import emtri, evaluate, output_of, refusal, write_tokens
+from program import emtri, evaluate, output_of, refusal, relative_rms, write_tokens
 
 pytestmark = pytest.mark.usefixtures("emulated_gpus")
 BENCH = ["bench", "-p", 0, "-n", 1, "-r", 1, "-c", 120, "-ub", 32]
@@ -43,6 +43,13 @@ def test_otherwise_the_cpu_takes_over_and_says_so(model, variable, value, cause,
     assert "NO GPU IS USED" in result.stderr.decode()
     assert cause in result.stderr.decode()
     np.testing.assert_array_equal(np.fromfile(tmp_path / "got", "<f4"), wanted.ravel())
+
+
+def test_the_probe_can_be_skipped(model, tmp_path, monkeypatch):
+    tokens = random_tokens(40)
+    wanted = evaluate(tmp_path, model, tokens, "--device", "cpu").logits
+    monkeypatch.setenv("EMTRI_EMULATED_MISTAKE", "mma")
+    assert relative_rms(evaluate(tmp_path, model, tokens, "--no-gpu-probe").logits, wanted) > 0.1
 
 
 def with_outliers(checkpoint, random):

@@ -71,7 +71,7 @@ static emtri_status plan_for_sound_gpus(em_devices *devices, const em_plan_input
     const emtri_placement *placement = &input->options->placement;
     EM_TRY(em_plan_layout(&devices->layout, input, error));
     emtri_error cause;
-    const emtri_status status = probe_gpus(devices, hardware, &cause);
+    const emtri_status status = placement->skip_gpu_probe ? EMTRI_OK : probe_gpus(devices, hardware, &cause);
     if (status == EMTRI_OK)
         return EMTRI_OK;
     if (status != EMTRI_ERROR_DEVICE || em_insists_on_gpus(placement) || placement->strict)
