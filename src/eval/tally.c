@@ -43,7 +43,8 @@ emtri_status em_tally_add(em_tally *tally, const float *logits, const float *ref
     const int vocabulary = tally->vocabulary;
     const float log_total = em_log_sum_exp(logits, vocabulary);
     if (!isfinite(log_total))
-        return EM_FAIL(error, EMTRI_ERROR_FILE, "a logit is not a number, so the model's weights are damaged");
+        return EM_FAIL(error, EMTRI_ERROR_FILE,
+                       "a logit is not a number, so the weights are damaged or a device is faulty");
     tally->surprise += log_total - logits[next_token];
     if (reference) {
         const double divergence = divergence_of(logits, log_total, reference, vocabulary);

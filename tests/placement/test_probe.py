@@ -45,11 +45,10 @@ def test_otherwise_the_cpu_takes_over_and_says_so(model, variable, value, cause,
     np.testing.assert_array_equal(np.fromfile(tmp_path / "got", "<f4"), wanted.ravel())
 
 
-def test_the_probe_can_be_skipped(model, tmp_path, monkeypatch):
-    tokens = random_tokens(40)
-    wanted = evaluate(tmp_path, model, tokens, "--device", "cpu").logits
+def test_without_the_probe_a_wrong_gpu_is_used(model, tmp_path, monkeypatch):
     monkeypatch.setenv("EMTRI_EMULATED_MISTAKE", "mma")
-    assert relative_rms(evaluate(tmp_path, model, tokens, "--no-gpu-probe").logits, wanted) > 0.1
+    tokens = write_tokens(tmp_path, random_tokens(40))
+    assert "not a number" in refusal("eval", "-m", model, "--tokens", tokens, "--no-gpu-probe")
 
 
 def with_outliers(checkpoint, random):
