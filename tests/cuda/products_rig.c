@@ -4,8 +4,8 @@
 #include "support/random_blocks.c" // NOLINT(bugprone-suspicious-include)
 
 #include <assert.h>
-#include <stdarg.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 
 enum { FILLING = 0xFF, DISTINCT_BLOCKS = 509 };

@@ -25,8 +25,11 @@
     "'listed': {'enum': [7.5, [1, 2], {'k': 3}]}, 'either': {'anyOf': [{'const': 1}, {'items': {'$ref': '#c'}}]}}}"
 #define ARGUMENTS                                                                                                      \
     ELEMENT("pointer", "1")                                                                                            \
-    ELEMENT("anchor", "2") ELEMENT("number", "3") ELEMENT("list", "") ELEMENT("map", "")                               \
-        ELEMENT("listed", ITEM("1") ITEM("2")) ELEMENT("either", ITEM("4")) ELEMENT("p5", "5") ELEMENT("x", ITEM("6"))
+    ELEMENT("anchor", "2")                                                                                             \
+    ELEMENT("number", "3")                                                                                             \
+    ELEMENT("list", "")                                                                                                \
+    ELEMENT("map", "")                                                                                                 \
+    ELEMENT("listed", ITEM("1") ITEM("2")) ELEMENT("either", ITEM("4")) ELEMENT("p5", "5") ELEMENT("x", ITEM("6"))
 #define TOOLS "[{'name': 'f', 'parameters': " SCHEMA "}, {'name': 'g'}]"
 #define REQUEST "{'messages': [{'role': 'user', 'content': 'Hi'}], 'tools': " TOOLS "}"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from checkpoint import random_checkpoint, random_tokens
-from program import emtri, evaluate, output_of, refusal, relative_rms, write_tokens
+from program import emtri, evaluate, output_of, refusal, write_tokens
 
 pytestmark = pytest.mark.usefixtures("emulated_gpus")
 BENCH = ["bench", "-p", 0, "-n", 1, "-r", 1, "-c", 120, "-ub", 32]
