@@ -151,7 +151,9 @@ static emtri_vocabulary *open_random_vocabulary(uint64_t *random) {
     for (int i = 0; i < MERGES; i++) {
         const char *left = texts[em_random_next(random) % (LETTERS + i / 3)];
         const char *right = texts[em_random_next(random) % (LETTERS + i / 3)];
-        stpcpy(stpcpy(texts[LETTERS + i], left), right);
+        char joined[sizeof texts[0]];
+        stpcpy(stpcpy(joined, left), right);
+        strcpy(texts[LETTERS + i], joined);
         stpcpy(stpcpy(stpcpy(lines[i], left), " "), right);
         tokens[i] = (toy_token){texts[LETTERS + i], 1};
         const size_t place = em_random_next(random) % (i + 1);
