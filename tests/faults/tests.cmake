@@ -2,8 +2,10 @@
 set(wrapped malloc calloc realloc posix_memalign strdup strndup mmap pthread_create asprintf
             fsync fallocate rename renameat2 linkat symlink write pwrite)
 list(TRANSFORM wrapped PREPEND "LINKER:--wrap=")
-add_library(faults OBJECT ${CMAKE_CURRENT_LIST_DIR}/sites.c ${CMAKE_CURRENT_LIST_DIR}/calls.c)
-target_include_directories(faults PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# CUDA's static runtime would be wrapped too, and does not survive a failed allocation. The stand-in keeps it out.
+add_library(faults OBJECT ${CMAKE_CURRENT_LIST_DIR}/sites.c ${CMAKE_CURRENT_LIST_DIR}/calls.c
+                          ${PROJECT_SOURCE_DIR}/src/backend/cuda/absent.c)
+target_include_directories(faults PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(faults PUBLIC PkgConfig::TEXT)
 target_link_options(faults PUBLIC ${wrapped})
 
