@@ -150,8 +150,13 @@ static emtri_status start(em_generation *generation, int rows, const emtri_conve
         return EMTRI_OK;
     }
     const char *prompt_end = em_thinking_marker(conversation->thinking);
-    em_parser_start(&generation->parser, em_split_state_after(em_string_of(prompt_end)), conversation->tools,
-                    take_parsed, generation);
+    // A copy, since a service parses on its own thread while the caller may be freeing the conversation.
+    json_t *tools = json_deep_copy(conversation->tools);
+    if (conversation->tools && !tools)
+        return EM_OUT_OF_MEMORY(error);
+    em_parser_start(&generation->parser, em_split_state_after(em_string_of(prompt_end)), tools, take_parsed,
+                    generation);
+    json_decref(tools);
     generation->parser.grammar = em_constraint_grammar(generation->choice.constraint);
     EM_TRY(encode_marker(generation, prompt_end, &generation->builder.turn.generated, error));
     note_resting_place(generation);
