@@ -1,21 +1,17 @@
 #include "base/file_stamp.h"
 
 #include "base/error.h"
-
-#include <sys/stat.h>
-
-static uint64_t stamp_in(const struct stat *facts) {
-    return (uint64_t)facts->st_mtim.tv_sec * 1000000000 + (uint64_t)facts->st_mtim.tv_nsec;
-}
+#include "base/private_file.h"
 
 uint64_t em_file_stamp(const em_file *file) {
-    struct stat facts;
-    return fstat(file->descriptor, &facts) == 0 ? stamp_in(&facts) : 0;
+    em_file_facts facts;
+    return em_file_read_facts(file, &facts, NULL) == EMTRI_OK ? (uint64_t)facts.modified_ns : 0;
 }
 
 emtri_status em_file_check_stamp(const em_file *file, uint64_t stamp, emtri_error *error) {
-    struct stat facts;
-    if (fstat(file->descriptor, &facts) == 0 && stamp_in(&facts) == stamp && (uint64_t)facts.st_size == file->bytes)
+    em_file_facts facts;
+    if (em_file_read_facts(file, &facts, NULL) == EMTRI_OK && (uint64_t)facts.modified_ns == stamp &&
+        facts.bytes == file->bytes)
         return EMTRI_OK;
     return EM_FAIL(error, EMTRI_ERROR_FILE,
                    "%s: the file changed while it was in use, or was touched; load the model again", file->path);
